@@ -1,0 +1,1 @@
+"""Berth: a Kubernetes scheduler that can promise room."""

@@ -1,0 +1,1 @@
+"""Models of Berth's own objects, and of the parts of core objects that it reads."""

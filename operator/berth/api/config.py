@@ -1,0 +1,81 @@
+"""The file given to `--config`. Every setting is optional."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import ConfigDict, Field, model_validator
+
+from berth.api.duration import Seconds
+from berth.api.meta import DEFAULT_SCHEDULER_NAME
+from berth.api.schema import Model
+from berth.api.wire import describe
+from berth.errors import BerthError
+
+MAX_CONFIG_BYTES = 2**20
+
+
+class Settings(Model):
+    """A part of the configuration. A misspelt key is an error, not a silent default."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class PluginSettings(Settings):
+    enabled: bool = True
+    weight: int | None = Field(default=None, ge=0, le=10_000)
+    """What the plugin's score is multiplied by. 0 leaves only its filter on."""
+    args: dict[str, Any] = {}
+    """Checked against the plugin's own `Args`."""
+
+
+class ProfileSettings(Settings):
+    scheduler_name: str = Field(default=DEFAULT_SCHEDULER_NAME, min_length=1)
+    plugins: dict[str, PluginSettings] = {}
+
+
+class QueueSettings(Settings):
+    initial_backoff: Seconds = Field(default=1, gt=0)
+    """The pause after a first failure. It doubles with each further one."""
+    max_backoff: Seconds = Field(default=10, gt=0)
+    max_parked: Seconds = Field(default=300, gt=0)
+    """How long an unschedulable pod waits for a relevant change before it is tried anyway."""
+
+
+class Config(Settings):
+    profiles: list[ProfileSettings] = []
+    queue: QueueSettings = QueueSettings()
+    binds_in_flight: int = Field(default=64, ge=1, le=1024)
+
+    @model_validator(mode="after")
+    def _names_are_unique(self) -> Self:
+        names = [profile.scheduler_name for profile in self.profiles]
+        if len(set(names)) < len(names):
+            raise ValueError("profiles: each schedulerName may appear once")
+        return self
+
+    def serving(self, scheduler_names: list[str]) -> Self:
+        """Narrow or widen the profiles to the names given on the command line, if any."""
+        known = {profile.scheduler_name: profile for profile in self.profiles}
+        names = dict.fromkeys(scheduler_names or known or [DEFAULT_SCHEDULER_NAME])
+        profiles = [known.get(name) or ProfileSettings(scheduler_name=name) for name in names]
+        return self.model_copy(update={"profiles": profiles})
+
+
+def load_config(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+        if len(content) > MAX_CONFIG_BYTES:
+            raise ValueError("it is larger than 1 MiB")
+        documents = [each for each in yaml.safe_load_all(content) if each is not None]
+        if len(documents) > 1:
+            raise ValueError(f"it holds {len(documents)} documents; keep one")
+        return Config.model_validate(documents[0] if documents else {})
+    except OSError as error:
+        raise BerthError(f"cannot read the config {path}: {error.strerror}") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        fault = " ".join(str(error).split())
+        raise BerthError(f"the config {path} is not valid YAML: {fault}") from error
+    except ValueError as error:
+        raise BerthError(f"the config {path} is wrong: {describe(error)}") from error

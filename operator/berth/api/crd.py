@@ -1,0 +1,115 @@
+"""Generates the CustomResourceDefinitions. `make crds` writes them to `crds/`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel
+
+from berth.api.meta import GROUP, VERSION
+from berth.api.reservation import Reservation
+
+_HEADER = "# Generated from operator/berth/api by `make crds`. Do not edit.\n"
+
+
+def _column(name: str, path: str, kind: str = "string", *, wide: bool = False) -> dict[str, Any]:
+    return {"name": name, "type": kind, "jsonPath": path} | ({"priority": 1} if wide else {})
+
+
+def reservation_crd() -> dict[str, Any]:
+    ready = '.status.conditions[?(@.type=="Ready")]'
+    return _definition(
+        Reservation,
+        plural="reservations",
+        short_name="rsv",
+        columns=[
+            _column("Phase", ".status.phase"),
+            _column("Ready", f"{ready}.status"),
+            _column("Node", ".status.nodeName"),
+            _column("Owners", ".status.ownerCount", "integer"),
+            _column("TTL", ".spec.ttl"),
+            _column("Age", ".metadata.creationTimestamp", "date"),
+            _column("Message", f"{ready}.message", wide=True),
+        ],
+    )
+
+
+def _definition(
+    model: type[BaseModel], *, plural: str, short_name: str, columns: list[dict[str, Any]]
+) -> dict[str, Any]:
+    schema = model.model_json_schema()
+    root = _structural(schema, schema.pop("$defs"))
+    kind = model.__name__
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {
+                "kind": kind,
+                "plural": plural,
+                "singular": kind.lower(),
+                "shortNames": [short_name],
+                "categories": ["berth"],
+            },
+            "versions": [
+                {
+                    "name": VERSION,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}},
+                    "additionalPrinterColumns": columns,
+                    "schema": {"openAPIV3Schema": root},
+                }
+            ],
+        },
+    }
+
+
+def _structural(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """Rewrite JSON Schema in the subset that Kubernetes takes: no references, no null."""
+    schema = dict(schema)
+    if choices := schema.pop("anyOf", None):
+        (present,) = (choice for choice in choices if choice != {"type": "null"})
+        schema = present | schema
+    if reference := schema.pop("$ref", None):
+        schema = definitions[reference.rpartition("/")[2]] | schema
+    schema.pop("title", None)
+    if schema.get("default") in (None, [], {}, ""):
+        schema.pop("default", None)
+    if "description" in schema:
+        schema["description"] = " ".join(schema["description"].split())
+    if "properties" in schema:
+        fields = schema["properties"].items()
+        schema["properties"] = {name: _structural(each, definitions) for name, each in fields}
+    for key in ("items", "additionalProperties"):
+        if key in schema:
+            schema[key] = _structural(schema[key], definitions)
+    return schema
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def render() -> dict[str, str]:
+    """Return the text of each file in `crds/`, by name."""
+    documents: dict[str, Any] = {"reservations.yaml": reservation_crd()}
+    documents["kustomization.yaml"] = {
+        "apiVersion": "kustomize.config.k8s.io/v1beta1",
+        "kind": "Kustomization",
+        "resources": list(documents),
+    }
+    return {
+        name: _HEADER + yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+        for name, document in documents.items()
+    }
+
+
+if __name__ == "__main__":
+    for file_name, text in render().items():
+        Path(sys.argv[1], file_name).write_text(text, encoding="utf-8")

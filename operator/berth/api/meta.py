@@ -1,0 +1,52 @@
+"""Object metadata."""
+
+from datetime import UTC, datetime
+
+from berth.api.wire import EMPTY, Labels, wire
+
+GROUP = "berth.dev"
+VERSION = "v1alpha1"
+DEFAULT_SCHEDULER_NAME = "berth"
+SYSTEM_NAMESPACE = "berth-system"
+
+
+@wire
+class OwnerReference:
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+@wire
+class Metadata:
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int = 0
+    labels: Labels = EMPTY
+    annotations: Labels = EMPTY
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        for owner in self.owner_references:
+            if owner.controller:
+                return owner
+        return None
+
+
+@wire
+class Object:
+    """Any object, read no further than its metadata."""
+
+    metadata: Metadata
+
+
+def timestamp(seconds: float, timespec: str = "seconds") -> str:
+    """Write a Unix time as the API server does."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec=timespec).replace("+00:00", "Z")

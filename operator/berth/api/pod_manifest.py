@@ -1,0 +1,144 @@
+"""The fields of a v1 Pod that scheduling reads, as they are written."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from berth.api.affinity import Affinity, TopologySpreadConstraint
+from berth.api.meta import Metadata
+from berth.api.taints import Toleration
+from berth.api.wire import EMPTY, FrozenMap, Labels, wire
+
+Quantities = FrozenMap[str]
+
+
+@wire
+class ResourceRequirements:
+    requests: Quantities = EMPTY
+    limits: Quantities = EMPTY
+
+
+NO_REQUIREMENTS = ResourceRequirements()
+
+
+@wire
+class ContainerPort:
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: Annotated[str, Field(alias="hostIP")] = ""
+    protocol: str = ""
+
+
+@wire
+class Container:
+    name: str = ""
+    image: str = ""
+    resources: ResourceRequirements = NO_REQUIREMENTS
+    ports: tuple[ContainerPort, ...] = ()
+    restart_policy: str = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        """Of an init container: whether it runs for as long as the pod."""
+        return self.restart_policy == "Always"
+
+
+@wire
+class Present:
+    """An object of which only its presence matters."""
+
+
+@wire
+class Named:
+    name: str = ""
+
+
+@wire
+class Volume:
+    name: str = ""
+    persistent_volume_claim: Present | None = None
+    ephemeral: Present | None = None
+    aws_elastic_block_store: Present | None = None
+    azure_disk: Present | None = None
+    cinder: Present | None = None
+    gce_persistent_disk: Present | None = None
+    iscsi: Present | None = None
+    portworx_volume: Present | None = None
+    rbd: Present | None = None
+    vsphere_volume: Present | None = None
+
+    @property
+    def constrains_placement(self) -> bool:
+        return bool(
+            self.persistent_volume_claim
+            or self.ephemeral
+            or self.aws_elastic_block_store
+            or self.azure_disk
+            or self.cinder
+            or self.gce_persistent_disk
+            or self.iscsi
+            or self.portworx_volume
+            or self.rbd
+            or self.vsphere_volume
+        )
+
+
+@wire
+class PodSpec:
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: ResourceRequirements = NO_REQUIREMENTS
+    overhead: Quantities = EMPTY
+    scheduler_name: str = ""
+    scheduling_gates: tuple[Named, ...] = ()
+    priority: int = 0
+    preemption_policy: str = ""
+    node_name: str = ""
+    node_selector: Labels = EMPTY
+    affinity: Affinity | None = None
+    topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    host_network: bool = False
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+
+
+@wire
+class PodCondition:
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    observed_generation: int = 0
+
+
+@wire
+class ContainerStatus:
+    name: str = ""
+    resources: ResourceRequirements | None = None
+    allocated_resources: Quantities = EMPTY
+
+
+@wire
+class PodStatus:
+    phase: str = ""
+    nominated_node_name: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+    def condition(self, kind: str) -> PodCondition | None:
+        for condition in self.conditions:
+            if condition.type == kind:
+                return condition
+        return None
+
+
+_NO_METADATA, _NO_STATUS = Metadata(), PodStatus()
+
+
+@wire
+class PodManifest:
+    spec: PodSpec
+    metadata: Metadata = _NO_METADATA
+    status: PodStatus = _NO_STATUS

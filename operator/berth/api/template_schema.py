@@ -1,0 +1,74 @@
+"""The schema of a pod template inside a custom resource.
+
+It spells out only what `kubectl apply` should check. Every other field of a pod is kept as it is,
+so that a workload's template can be pasted in whole.
+"""
+
+from typing import Any
+
+
+def _open(description: str, required: tuple[str, ...] = (), **fields: Any) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "description": description,
+        "x-kubernetes-preserve-unknown-fields": True,
+        "properties": fields,
+    } | ({"required": list(required)} if required else {})
+
+
+def _quantities(description: str) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "description": description,
+        "maxProperties": 64,
+        # Left untyped: int-or-string would refuse `cpu: 0.5`, which a pod accepts.
+        "additionalProperties": {
+            "x-kubernetes-preserve-unknown-fields": True,
+            "maxLength": 64,
+            "minimum": 0,
+            "pattern": r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$",
+        },
+    }
+
+
+_RESOURCES = {
+    "type": "object",
+    "description": "The room that is needed.",
+    "properties": {
+        "requests": _quantities("Amounts to hold, as in cpu: 500m or memory: 4Gi."),
+        "limits": _quantities("A limit stands in for a request that is missing."),
+        "claims": {
+            "type": "array",
+            "description": "Device claims.",
+            "items": {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
+        },
+    },
+}
+
+
+def _containers(description: str, least: int) -> dict[str, Any]:
+    return {
+        "type": "array",
+        "description": description,
+        "minItems": least,
+        "maxItems": 64,
+        "items": _open("A container, as in a pod. It is never run.", resources=_RESOURCES),
+    }
+
+
+TEMPLATE_SCHEMA = _open(
+    "A pod template.",
+    required=("spec",),
+    spec=_open(
+        "A pod spec.",
+        required=("containers",),
+        containers=_containers("Their requests and host ports are held.", least=1),
+        initContainers=_containers("Counted as in a pod.", least=0),
+        resources=_RESOURCES,
+        schedulerName={
+            "type": "string",
+            "description": "The Berth that serves this object. The default is berth.",
+            "maxLength": 253,
+        },
+    ),
+)
