@@ -1,0 +1,229 @@
+"""The ledger: what is where, and the means to try a change and take it back.
+
+All changes pass through the `_put` primitives, one for each kind of object. Each keeps every
+index current, and inside a fork notes the value that it replaced. To revert is to put those
+values back through the same primitives, so no index needs to know of forks.
+
+Never `await` with a fork open: a watch event would land in it and be reverted.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.api.wire import Labels
+from berth.ledger.catalog import Catalog
+from berth.ledger.census import Census, traits_of
+from berth.ledger.holds import Hold, HoldKey, HoldTable, unused
+from berth.ledger.nodes import NodeTable
+
+
+class Placement(NamedTuple):
+    """A pod on a node, bound or assumed."""
+
+    pod: Pod
+    node: str
+    #: The hold that it draws on. It does so only while that hold exists, on the same node.
+    hold: HoldKey | None = None
+
+    def charges_like(self, other: "Placement") -> bool:
+        mine, theirs = self.pod, other.pod
+        return (
+            self.node == other.node
+            and self.hold == other.hold
+            and mine.requests == theirs.requests
+            and mine.scoring_requests == theirs.scoring_requests
+            and traits_of(mine) == traits_of(theirs)
+        )
+
+
+@dataclass(slots=True)
+class _Use:
+    """The pods of one node that name one hold, and what they request together."""
+
+    uids: dict[str, None] = field(default_factory=dict)
+    requests: Counter[str] = field(default_factory=Counter)
+    scoring_requests: Counter[str] = field(default_factory=Counter)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.catalog = Catalog()
+        self.census = Census(self.catalog)
+        self.nodes = NodeTable(on_grow=self.census.grow)
+        self.holds = HoldTable(self.catalog)
+        #: Rises with every change that a filter could notice.
+        self.version = 0
+
+        self._placements: dict[str, Placement] = {}
+        self._pods_by_node: dict[str, dict[str, None]] = {}
+        self._uses: dict[tuple[HoldKey, str], _Use] = {}
+        self._undo: list[tuple[Callable[[Any, Any], None], Any, Any]] = []
+        self._forks: list[int] = []
+
+    # Forks nest as a stack.
+
+    def fork(self) -> None:
+        """O(1)."""
+        self._forks.append(len(self._undo))
+
+    def revert(self) -> None:
+        """Undo the innermost fork, in O(changes made in it). With none open, do nothing."""
+        if self._forks:
+            start = self._forks.pop()
+            while len(self._undo) > start:
+                put, key, previous = self._undo.pop()
+                put(key, previous)
+
+    def commit(self) -> None:
+        """Fold the innermost fork into its parent, which can still revert it. O(1) amortised."""
+        if self._forks:
+            self._forks.pop()
+        if not self._forks:
+            self._undo.clear()
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """A fork that is reverted at the end of the block, unless the block commits it."""
+        depth = len(self._forks)
+        self.fork()
+        try:
+            yield
+        finally:
+            while len(self._forks) > depth:
+                self.revert()
+
+    # Reading.
+
+    @property
+    def placements(self) -> Mapping[str, Placement]:
+        """By the pod's UID."""
+        return self._placements
+
+    def pods_on(self, node: str) -> list[Placement]:
+        return [self._placements[uid] for uid in self._pods_by_node.get(node, ())]
+
+    def consumers(self, hold: HoldKey, node: str) -> Collection[str]:
+        """The UIDs of the pods there that name the hold, whether or not it still exists."""
+        use = self._uses.get((hold, node))
+        return use.uids.keys() if use else ()
+
+    # Writing. Each costs O(resources named + counts that the object is part of).
+
+    def set_node(self, node: Node) -> None:
+        self._change(self._put_node, node.name, self.nodes.get(node.name), node)
+
+    def remove_node(self, name: str) -> None:
+        """Its pods and holds stay on the books until they too are removed."""
+        self._change(self._put_node, name, self.nodes.get(name), None)
+
+    def set_pod(self, pod: Pod, node: str, hold: HoldKey | None = None) -> None:
+        """Add, update or move a pod. Whether it fits is not checked."""
+        previous = self._placements.get(pod.uid)
+        self._change(self._put_pod, pod.uid, previous, Placement(pod, node, hold))
+
+    def remove_pod(self, uid: str) -> None:
+        self._change(self._put_pod, uid, self._placements.get(uid), None)
+
+    def set_hold(self, hold: Hold) -> None:
+        self._change(self._put_hold, hold.key, self.holds.get(hold.key), hold)
+
+    def remove_hold(self, key: HoldKey) -> None:
+        """Its consumers stay, as ordinary pods."""
+        self._change(self._put_hold, key, self.holds.get(key), None)
+
+    def set_namespace(self, name: str, labels: Labels | None) -> None:
+        """None removes it."""
+        previous = self.catalog.namespace_labels.get(name)
+        self._change(self._put_namespace, name, previous, labels)
+
+    def _change(self, put: Callable[[Any, Any], None], key: Any, previous: Any, new: Any) -> None:
+        if new != previous:
+            if self._forks:
+                self._undo.append((put, key, previous))
+            put(key, new)
+
+    def _put_namespace(self, name: str, labels: Labels | None) -> None:
+        self.version += 1
+        self.catalog.namespace_labels.pop(name, None)
+        if labels is not None:
+            self.catalog.namespace_labels[name] = labels
+        self.census.forget_queries()
+
+    def _put_node(self, name: str, node: Node | None) -> None:
+        self.version += 1
+        self.nodes.replace(name, node)
+
+    def _put_pod(self, uid: str, placement: Placement | None) -> None:
+        previous = self._placements.get(uid)
+        if placement and previous and placement.charges_like(previous):
+            self._placements[uid] = placement  # Most pod events are of this kind.
+            return
+        self.version += 1
+        if previous:
+            self._charge_pod(previous, -1)
+            del self._placements[uid], self._pods_by_node[previous.node][uid]
+            if not self._pods_by_node[previous.node]:
+                del self._pods_by_node[previous.node]
+            self.nodes.unpin(previous.node)
+        if placement:
+            self.nodes.pin(placement.node)
+            self._placements[uid] = placement
+            self._pods_by_node.setdefault(placement.node, {})[uid] = None
+            self._charge_pod(placement, 1)
+
+    def _put_hold(self, key: HoldKey, hold: Hold | None) -> None:
+        self.version += 1
+        if previous := self.holds.get(key):
+            row = self.nodes.row_of[previous.node]
+            self.census.change(traits_of(previous.stand_in, previous.owners), row, -1)
+            self._charge_unused(previous, -1)
+            self.holds.remove(previous)
+            self.nodes.unpin(previous.node)
+        if hold:
+            row = self.nodes.pin(hold.node)
+            self.holds.add(hold, row)
+            self._charge_unused(hold, 1)
+            self.census.change(traits_of(hold.stand_in, hold.owners), row, 1)
+
+    def _charge_pod(self, placement: Placement, sign: int) -> None:
+        pod, nodes = placement.pod, self.nodes
+        row = nodes.row_of[placement.node]
+        nodes.charge(row, pod.requests, pod.scoring_requests, sign)
+        self.census.change(traits_of(pod), row, sign)
+        if placement.hold is not None:
+            self._draw_on_hold(placement, sign)
+
+    def _draw_on_hold(self, placement: Placement, sign: int) -> None:
+        pod, node, key = placement
+        hold = self.holds.get(key)
+        if hold:
+            self._charge_unused(hold, -1)
+        use = self._uses.setdefault((key, node), _Use())
+        if sign > 0:
+            use.uids[pod.uid] = None
+            use.requests.update(pod.requests)
+            use.scoring_requests.update(pod.scoring_requests)
+        else:
+            del use.uids[pod.uid]
+            use.requests.subtract(pod.requests)
+            use.scoring_requests.subtract(pod.scoring_requests)
+            if not use.uids:
+                del self._uses[key, node]
+        if hold:
+            self._charge_unused(hold, 1)
+
+    def _charge_unused(self, hold: Hold, sign: int) -> None:
+        nodes, size = self.nodes, hold.stand_in
+        row = nodes.row_of[hold.node]
+        use = self._uses.get((hold.key, hold.node))
+        left = unused(size.requests, use.requests if use else {})
+        scoring_left = unused(size.scoring_requests, use.scoring_requests if use else {})
+        nodes.charge(row, left, scoring_left, sign)
+        nodes.held.add(row, left, sign)
+        if sign > 0:
+            self.holds.set_use(hold, left, consumed=use is not None)

@@ -1,0 +1,158 @@
+"""The table of nodes: what each offers, and what is charged to it."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from berth.api.node import Node
+from berth.ledger.domains import Domains
+from berth.ledger.table import Column, ColumnCache, Columns, Mask, RowAllocator, Rows, padded
+
+_MAX_INDEXES = 256
+
+
+class Account(Columns):
+    """Running totals by resource and row.
+
+    The totals are kept as Python integers too: absurd requests can sum past 64 bits, and must
+    cancel exactly when those pods go.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._exact: dict[tuple[str, int], int] = {}
+
+    def add(self, row: int, amounts: Mapping[str, int], sign: int) -> None:
+        exact = self._exact
+        for name, amount in amounts.items():
+            total = exact.pop((name, row), 0) + sign * amount
+            if total:
+                exact[name, row] = total
+            self.put(name, row, total)
+
+
+class NodeTable:
+    """A name has a row while its node exists, and while anything is charged to it.
+
+    Pods can be seen before their node and can outlive it, so check `present` before offering a row.
+    """
+
+    def __init__(self, on_grow: Callable[[int], None]) -> None:
+        self.nodes: list[Node | None] = []
+        self.present: Mask = np.zeros(0, np.bool_)
+        self.count = 0
+        self.allocatable = Account()
+        #: Allocatable, less the requests of pods and the unused part of holds. Can be negative.
+        self.free = Account()
+        #: The same for CPU and memory, with the default requests that only scoring counts.
+        self.scoring_free = Account()
+        #: The unused part of holds.
+        self.held = Account()
+        #: How many nodes have each image.
+        self.image_holders: Counter[str] = Counter()
+
+        self._rows: RowAllocator[str] = RowAllocator(self._grow)
+        self.row_of: Mapping[str, int] = self._rows.row_of
+        self._users: Counter[str] = Counter()
+        self._on_grow = on_grow
+        self._domains: dict[Hashable, Domains[Any]] = {}
+        self._by_node = ColumnCache(capacity=512)
+        self._by_usage = ColumnCache(capacity=128)
+
+    def __len__(self) -> int:
+        """The length of every column."""
+        return self._rows.size
+
+    def get(self, name: str) -> Node | None:
+        row = self.row_of.get(name)
+        return None if row is None else self.nodes[row]
+
+    def name_at(self, row: int) -> str:
+        node = self.nodes[row]
+        assert node is not None
+        return node.name
+
+    def label(self, key: str) -> Domains[str]:
+        return self._indexed(("label", key), lambda node: node.labels.get(key))
+
+    def attribute(self, name: str) -> Domains[Any]:
+        """Nodes grouped by a field of `Node`. An empty or false value counts as none."""
+        return self._indexed(name, lambda node: attrgetter(name)(node) or None)
+
+    def cached(self, key: Hashable, compute: Callable[[Rows], Column]) -> Column:
+        """A column that depends only on `key` and on each row's own node."""
+        return self._by_node.get(key, compute)
+
+    def cached_by_usage(self, key: Hashable, compute: Callable[[Rows], Column]) -> Column:
+        """A column that also depends on what is charged to each row."""
+        return self._by_usage.get(key, compute)
+
+    # Only the ledger calls what follows, so that every change can be reverted.
+
+    def pin(self, name: str) -> int:
+        """Keep a row for the name until `unpin` has been called as often."""
+        self._users[name] += 1
+        row = self.row_of.get(name)
+        return self._rows.claim(name) if row is None else row
+
+    def unpin(self, name: str) -> None:
+        self._users[name] -= 1
+        if not self._users[name]:
+            del self._users[name]
+            self._rows.release(name)
+
+    def charge(
+        self, row: int, requests: Mapping[str, int], scoring: Mapping[str, int], sign: int
+    ) -> None:
+        self.free.add(row, requests, -sign)
+        self.scoring_free.add(row, scoring, -sign)
+        self._by_usage.log.record(row)
+
+    def replace(self, name: str, node: Node | None) -> None:
+        row = self.pin(name)
+        if old := self.nodes[row]:
+            self._tally(row, old, -1)
+            self.unpin(name)
+        if node:
+            self._tally(row, node, 1)
+        else:
+            self.unpin(name)
+        self.nodes[row] = node
+        self.present[row] = node is not None
+        for key, domains in list(self._domains.items()):
+            domains.update(row, node)
+            if len(domains) > 2 * len(self) + 1:  # Mostly the values of nodes long gone.
+                del self._domains[key]
+        self._by_node.log.record(row)
+        self._by_usage.log.record(row)
+
+    def _tally(self, row: int, node: Node, sign: int) -> None:
+        self.count += sign
+        for account in (self.allocatable, self.free, self.scoring_free):
+            account.add(row, node.allocatable, sign)
+        for image in node.images:
+            self.image_holders[image] += sign
+            if not self.image_holders[image]:
+                del self.image_holders[image]
+
+    def _indexed(self, key: Hashable, value_of: Callable[[Node], Any]) -> Domains[Any]:
+        domains = self._domains.get(key)
+        if domains is None:
+            if len(self._domains) >= _MAX_INDEXES:
+                del self._domains[next(iter(self._domains))]
+            domains = self._domains[key] = Domains(value_of, self.nodes)
+        return domains
+
+    def _grow(self, size: int) -> None:
+        self.nodes += [None] * (size - len(self.nodes))
+        self.present = padded(self.present, size)
+        for account in (self.allocatable, self.free, self.scoring_free, self.held):
+            account.grow(size)
+        for domains in self._domains.values():
+            domains.grow(size)
+        self._by_node.clear()
+        self._by_usage.clear()
+        self._on_grow(size)
