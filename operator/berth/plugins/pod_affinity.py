@@ -1,0 +1,105 @@
+"""Affinity and anti-affinity between pods, in both directions."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field
+
+from berth.api.affinity import Force, Peers, Term
+from berth.api.config import Settings
+from berth.api.pod import Pod
+from berth.ledger.catalog import Catalog
+from berth.ledger.census import Query, Traits, peer_anchors, traits_of
+from berth.ledger.table import Floats, Ints, Mask
+from berth.ledger.tags import Anchor
+from berth.ledger.view import View
+from berth.plugins.normalise import lowest_to_highest
+from berth.plugins.protocols import Change, Check, Plugin
+
+NO_COMPANION = "node(s) didn't match pod affinity rules"
+AVOIDED = "node(s) didn't match pod anti-affinity rules"
+UNWELCOME = "node(s) didn't satisfy existing pods anti-affinity rules"
+
+
+class PodAffinityArgs(Settings):
+    hard_pod_affinity_weight: int = Field(default=1, ge=0, le=100)
+    """How strongly a pod is drawn to placed pods whose required affinity it meets."""
+
+
+class InterPodAffinity(Plugin):
+    name = "InterPodAffinity"
+    reads = ("terms", "namespace", "labels")
+    wakes_on = (
+        Change.NEIGHBOURS | Change.NODE_LABELS | Change.NODE_REMOVED | Change.NAMESPACE_LABELS
+    )
+    default_weight = 2
+    Args = PodAffinityArgs
+
+    def __init__(self, args: PodAffinityArgs) -> None:
+        self._hard_weight = args.hard_pod_affinity_weight
+
+    def filter(self, pod: Pod, view: View) -> Iterator[Check]:
+        if joins := [term for term in pod.terms if term.force is Force.MUST_JOIN]:
+            yield Check(_has_companion(pod, view, joins), NO_COMPANION)
+        for term in pod.terms:
+            if term.force is Force.MUST_AVOID:
+                nearby = _nearby(view, term, _MatchingAll((term.peers,)))
+                yield Check(nearby == 0, AVOIDED, curable=True)
+        for term in view.terms:
+            if term.force is Force.MUST_AVOID:
+                yield Check(_nearby(view, term, _Carrying(term)) == 0, UNWELCOME, curable=True)
+
+    def score(self, pod: Pod, view: View, rows: Ints) -> Floats | None:
+        pulls: list[tuple[int, Term, Query]] = [
+            (term.weight, term, _MatchingAll((term.peers,))) for term in pod.terms if term.weight
+        ]
+        for term in view.terms:
+            if weight := self._hard_weight if term.force is Force.MUST_JOIN else term.weight:
+                pulls.append((weight, term, _Carrying(term)))
+        if not pulls:
+            return None
+        total = np.zeros(len(view.nodes))
+        for weight, term, query in pulls:
+            total += weight * _nearby(view, term, query)
+        return lowest_to_highest(total[rows])
+
+
+def _nearby(view: View, term: Term, query: Query) -> Floats:
+    """For each node, how many such pods are in its domain."""
+    return view.nodes.label(term.topology_key).totals(view.count(query))
+
+
+def _has_companion(pod: Pod, view: View, terms: list[Term]) -> Mask:
+    # One pod must meet all the terms at once; two that meet one each are not enough.
+    companions = _MatchingAll(tuple(term.peers for term in terms))
+    near = [_nearby(view, term, companions) > 0 for term in terms]
+    if not np.any(near) and companions.count(traits_of(pod), view.catalog):
+        # The first of a set of pods that want each other has to start somewhere.
+        near = [view.nodes.label(term.topology_key).present for term in terms]
+    return np.all(near, axis=0)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, slots=True)
+class _MatchingAll:
+    peers: tuple[Peers, ...]
+
+    def anchors(self) -> Iterable[Anchor]:
+        return [anchor for each in self.peers for anchor in peer_anchors(each)]
+
+    def count(self, traits: Traits, catalog: Catalog) -> int:
+        return all(
+            each.include(traits.namespace, traits.labels, catalog.namespace_labels)
+            for each in self.peers
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class _Carrying:
+    term: Term
+
+    def anchors(self) -> Iterable[Anchor]:
+        return [[self.term]]
+
+    def count(self, traits: Traits, catalog: Catalog) -> int:
+        return traits.terms.count(self.term)

@@ -1,0 +1,84 @@
+"""A pod needs room for all that it requests, and is drawn by how full a node would be."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from berth.api.config import Settings
+from berth.api.pod import Pod
+from berth.api.quantity import PODS, is_extended
+from berth.ledger.nodes import NodeTable
+from berth.ledger.table import Floats, Ints
+from berth.ledger.view import View
+from berth.plugins.fullness import ScoringStrategy
+from berth.plugins.protocols import Change, Check, Plugin, Rejection
+
+HELD_FOR_OTHERS = "node(s) had the room but a Reservation holds it"
+
+
+class FitArgs(Settings):
+    scoring_strategy: ScoringStrategy = ScoringStrategy()
+    ignored_resources: frozenset[str] = frozenset()
+    """Extended resources that are not checked."""
+    ignored_resource_groups: frozenset[str] = frozenset()
+    """The same, by the part of the name before the slash."""
+
+
+class NodeResourcesFit(Plugin):
+    name = "NodeResourcesFit"
+    reads = ("requests", "scoring_requests")
+    wakes_on = Change.ROOM_FREED
+    Args = FitArgs
+
+    def __init__(self, args: FitArgs) -> None:
+        self._args = args
+
+    def filter(self, pod: Pod, view: View) -> Iterator[Check]:
+        nodes, requests = view.nodes, self._checked(pod)
+        fits = nodes.present
+        for name, amount in requests.items():
+            fits = fits & (nodes.free[name] >= amount)
+        yield Check(fits, partial(_shortages, nodes, requests), waived_in_hold=True)
+
+    def filter_holds(self, pod: Pod, view: View, rows: Ints) -> Iterator[Check]:
+        """An owner has what is left of the hold, and the node's free room on top."""
+        nodes, on = view.nodes, view.holds.node_rows[rows]
+        for name, amount in self._checked(pod).items():
+            free = nodes.free[name][on]
+            # Free room is negative where a pod that bypassed Berth took held room. Owners then
+            # get what is really there, first come first served.
+            room = np.minimum(
+                np.maximum(free, 0) + view.holds.left[name][rows], free + nodes.held[name][on]
+            )
+            yield Check(room >= amount, _shortage(name))
+
+    def score(self, pod: Pod, view: View, rows: Ints) -> Floats:
+        key = (self, pod.scoring_requests, pod.requests)
+        rate = partial(self._args.scoring_strategy.rate, pod, view.nodes)
+        return view.nodes.cached_by_usage(key, rate)[rows]
+
+    def _checked(self, pod: Pod) -> dict[str, int]:
+        names, groups = self._args.ignored_resources, self._args.ignored_resource_groups
+        if not names and not groups:
+            return pod.requests
+        return {
+            name: amount
+            for name, amount in pod.requests.items()
+            if not (is_extended(name) and (name in names or name.partition("/")[0] in groups))
+        }
+
+
+def _shortage(resource: str) -> str:
+    return "Too many pods" if resource == PODS else f"Insufficient {resource}"
+
+
+def _shortages(nodes: NodeTable, requests: dict[str, int]) -> Iterator[Rejection]:
+    fits_but_for_holds = nodes.present
+    for name, amount in requests.items():
+        short = nodes.free[name] < amount
+        too_small = (nodes.allocatable[name] < amount) & (name != PODS)
+        yield Rejection(short & too_small, _shortage(name))
+        yield Rejection(short & ~too_small, _shortage(name), curable=True)
+        fits_but_for_holds = fits_but_for_holds & (nodes.free[name] + nodes.held[name] >= amount)
+    yield Rejection(fits_but_for_holds, HELD_FOR_OTHERS, curable=True)

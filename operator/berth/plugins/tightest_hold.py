@@ -1,0 +1,36 @@
+"""Of the holds that a pod owns, it takes the one that it fills best."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from berth.api.pod import Pod
+from berth.api.quantity import PODS
+from berth.ledger.table import Floats, Ints
+from berth.ledger.view import View
+from berth.plugins.protocols import MAX_SCORE, Check, Plugin
+
+UNRELATED = "hold none of the resources that the pod requests"
+
+
+class TightestHold(Plugin):
+    name = "TightestHold"
+    reads = ("requests",)
+
+    def filter_holds(self, pod: Pod, view: View, rows: Ints) -> Iterator[Check]:
+        """A pod must not spend a slot of which it needs nothing."""
+        holds = view.holds
+        related = holds.resource_kinds[rows] == 0  # It holds only ports, or a place for a pod.
+        for name in pod.requests.keys() - {PODS}:
+            related |= holds.size[name][rows] > 0
+        yield Check(related, UNRELATED)
+
+    def score_holds(self, pod: Pod, view: View, rows: Ints) -> Floats:
+        """The mean, over a hold's resources, of how full it would be; 0 where it would overflow."""
+        holds = view.holds
+        total = np.zeros(len(rows))
+        for name in holds.size.names() - {PODS}:
+            size = holds.size[name][rows]
+            spare = holds.left[name][rows] - float(pod.requests.get(name, 0))
+            total += np.floor((size - spare) * MAX_SCORE / np.maximum(size, 1)) * (spare >= 0)
+        return np.floor(total / np.maximum(holds.resource_kinds[rows], 1))

@@ -1,0 +1,126 @@
+"""Spreads like pods evenly over zones, nodes or other domains."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from berth.api.affinity import Spread
+from berth.api.node import HOSTNAME, ZONE
+from berth.api.pod import Pod
+from berth.api.selectors import Selector
+from berth.ledger.catalog import Catalog
+from berth.ledger.census import Traits
+from berth.ledger.table import Floats, Ints, Mask
+from berth.ledger.tags import Anchor, selector_anchors
+from berth.ledger.view import View
+from berth.plugins.node_affinity import selected_nodes
+from berth.plugins.protocols import MAX_SCORE, Change, Check, Plugin
+from berth.plugins.taint_toleration import tolerated_nodes
+
+SKEWED = "node(s) didn't match pod topology spread constraints"
+UNLABELLED = f"{SKEWED} (missing required label)"
+
+_DEFAULT_SKEWS = {HOSTNAME: 3, ZONE: 5}
+
+
+class PodTopologySpread(Plugin):
+    name = "PodTopologySpread"
+    reads = (
+        *("spread", "namespace", "labels", "controller"),
+        *("node_selector", "node_affinity", "tolerations"),
+    )
+    wakes_on = Change.NEIGHBOURS | Change.NODE_LABELS | Change.NODE_TAINTS | Change.NODE_REMOVED
+    default_weight = 2
+
+    def filter(self, pod: Pod, view: View) -> Iterator[Check]:
+        hard = [each for each in pod.spread if each.hard]
+        if not hard:
+            return
+        labelled = _with_every_key(view, hard)
+        for spread in hard:
+            domains = view.nodes.label(spread.topology_key)
+            eligible = _eligible(pod, view, spread, labelled)
+            counts = domains.totals(_peers(pod, view, spread) * eligible)
+            among_eligible = counts[eligible]
+            too_few_domains = not len(among_eligible) or (
+                spread.min_domains > 1 and domains.distinct(eligible) < spread.min_domains
+            )
+            fewest = 0 if too_few_domains else among_eligible.min()
+            allowed = fewest + spread.max_skew - spread.selector.matches(pod.labels)
+            yield Check(domains.present, UNLABELLED)
+            yield Check(counts <= allowed, SKEWED, curable=True)
+
+    def score(self, pod: Pod, view: View, rows: Ints) -> Floats | None:
+        soft = [each for each in pod.spread if not each.hard] if pod.spread else _default(pod, view)
+        if not soft:
+            return None
+        # The defaults must also serve clusters whose nodes have no zone label.
+        labelled = _with_every_key(view, soft) if pod.spread else view.nodes.present
+        is_rated = labelled[rows]
+        rated = rows[is_rated]
+        if not len(rated):
+            return None
+        crowding = np.zeros(len(rated))
+        for spread in soft:
+            domains = view.nodes.label(spread.topology_key)
+            counts = _peers(pod, view, spread)
+            if spread.topology_key == HOSTNAME:
+                choices = len(rated)
+            else:
+                counts = domains.totals(counts * _eligible(pod, view, spread, labelled))
+                choices = domains.distinct(rated)
+            cost = counts[rated] * math.log(choices + 2) + (spread.max_skew - 1)
+            crowding += cost * domains.present[rated]
+        crowding = np.floor(crowding + 0.5)
+        least, most = crowding.min(), crowding.max()
+        scores = np.zeros(len(rows))
+        scores[is_rated] = (
+            np.floor((most + least - crowding) * MAX_SCORE / most) if most else MAX_SCORE
+        )
+        return scores
+
+
+def _default(pod: Pod, view: View) -> list[Spread]:
+    """A pod with no constraints is softly spread from the others of its Services and controller."""
+    siblings = view.catalog.siblings(pod.namespace, pod.labels, pod.controller)
+    if not siblings.requirements:
+        return []
+    return [Spread(False, siblings, key, skew) for key, skew in _DEFAULT_SKEWS.items()]
+
+
+def _with_every_key(view: View, constraints: Sequence[Spread]) -> Mask:
+    mask = view.nodes.present
+    for spread in constraints:
+        mask = mask & view.nodes.label(spread.topology_key).present
+    return mask
+
+
+def _eligible(pod: Pod, view: View, spread: Spread, labelled: Mask) -> Mask:
+    """The nodes whose domains and pods take part. Being full or cordoned does not matter."""
+    if spread.honours_affinity and (selected := selected_nodes(pod, view)) is not None:
+        labelled = labelled & selected
+    return labelled & tolerated_nodes(pod, view) if spread.honours_taints else labelled
+
+
+def _peers(pod: Pod, view: View, spread: Spread) -> Floats:
+    if not spread.selector.requirements:  # Here alone, an empty selector counts no pod.
+        return np.zeros(len(view.nodes))
+    return view.count(_Staying(pod.namespace, spread.selector))
+
+
+@dataclass(frozen=True, slots=True)
+class _Staying:
+    namespace: str
+    selector: Selector
+
+    def anchors(self) -> Iterable[Anchor]:
+        return selector_anchors(self.selector, [self.namespace])
+
+    def count(self, traits: Traits, catalog: Catalog) -> int:
+        return (
+            traits.namespace == self.namespace
+            and not traits.terminating
+            and self.selector.matches(traits.labels)
+        )
