@@ -1,0 +1,3 @@
+from berth.cli import app
+
+app(prog_name="berth")

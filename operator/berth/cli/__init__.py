@@ -1,0 +1,15 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import typer
+
+from berth.cli import run, sandbox
+from berth.cli.failures import reporting_failures
+
+app = typer.Typer(
+    help="A Kubernetes scheduler that can promise room.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (run.run, sandbox.demo, sandbox.sandbox):
+    app.command()(reporting_failures(command))

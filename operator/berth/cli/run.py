@@ -1,0 +1,58 @@
+"""`berth run`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+
+
+def run(
+    kubeconfig: Annotated[
+        Path | None, Option(help="Else KUBECONFIG is used, else the pod's service account.")
+    ] = None,
+    context: Annotated[str | None, Option(help="The kubeconfig's context to use.")] = None,
+    scheduler_name: Annotated[
+        list[str] | None,
+        Option(help="Serve pods with this schedulerName. Repeatable.", show_default="berth"),
+    ] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="Plugins and tuning.")] = None,
+    leader_elect: Annotated[bool, Option(help="Hold a Lease while scheduling.")] = True,
+    sole_scheduler: Annotated[
+        bool, Option("--sole-scheduler", help="No other scheduler places pods on these nodes.")
+    ] = False,
+    listen: Annotated[
+        str, Option(metavar="HOST:PORT", help="Where /livez, /readyz and /metrics are served.")
+    ] = "127.0.0.1:8080",
+    log_level: LogLevel = LogLevel.INFO,
+) -> None:
+    """Run the scheduler."""
+    address = _address(listen, "--listen")
+
+    import uvloop
+
+    from berth.api.config import Config, load_config
+    from berth.controllers.process import Options, run_operator
+    from berth.server.http import Address
+    from berth.server.logs import configure_logging
+
+    settings = (load_config(config) if config else Config()).serving(scheduler_name or [])
+    configure_logging(log_level)
+    options = Options(
+        kubeconfig, context, settings, Address(*address), leader_elect, sole_scheduler
+    )
+    uvloop.run(run_operator(options))
+
+
+def _address(text: str, flag: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise typer.BadParameter("write it as HOST:PORT, as in 127.0.0.1:8080", param_hint=flag)
+    return host.strip("[]"), int(port)

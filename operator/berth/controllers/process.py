@@ -1,0 +1,146 @@
+"""The `berth run` process. kopf owns it: its signals, its start-up and its clean-up."""
+
+import asyncio
+import gc
+import itertools
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import kopf
+import structlog
+
+from berth.api.config import Config
+from berth.api.meta import GROUP, VERSION
+from berth.controllers.scheduler import Scheduler
+from berth.errors import BerthError
+from berth.kube.client import ApiError, Client
+from berth.kube.lease import Lease
+from berth.scheduling.cluster import Cluster
+from berth.server.http import Address, health_routes, serving
+from berth.server.metrics import Metrics
+
+log = structlog.get_logger()
+
+_DRAIN_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Options:
+    kubeconfig: Path | None
+    context: str | None
+    config: Config
+    listen: Address
+    leader_elect: bool
+    sole_scheduler: bool
+
+
+async def run_operator(options: Options) -> None:
+    # Pods make millions of short-lived objects and almost no cycles among them.
+    gc.set_threshold(50_000, 20, 20)
+    cluster = Cluster(options.config)
+    metrics = Metrics(cluster)
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(Client(options.kubeconfig, options.context))
+        try:
+            await client.request("GET", "/api")
+        except ApiError as error:
+            raise BerthError(f"cannot use the cluster: {error}; check the kubeconfig") from error
+        process = _Process(client, options, cluster, metrics)
+        routes = health_routes(process.problems, metrics.registry)
+        await stack.enter_async_context(serving(routes, options.listen, "--listen"))
+        await process.run()
+
+
+class _Process:
+    def __init__(
+        self, client: Client, options: Options, cluster: Cluster, metrics: Metrics
+    ) -> None:
+        self._client, self._options, self._cluster, self._metrics = (
+            client,
+            options,
+            cluster,
+            metrics,
+        )
+        self._lease = Lease(client, next(iter(cluster.profiles))) if options.leader_elect else None
+        self._scheduler: Scheduler | None = None
+        self._stop = asyncio.Event()
+
+    def problems(self) -> list[str]:
+        """One that stands by is ready, or a rolling update would never replace the leader."""
+        if self._scheduler:
+            return self._scheduler.problems()
+        return self._lease.problems() if self._lease else ["starting"]
+
+    async def run(self) -> None:
+        registry = kopf.OperatorRegistry()
+        kopf.on.login(registry=registry)(self._login)
+        kopf.on.startup(registry=registry)(self._start)
+        kopf.on.cleanup(registry=registry)(self._finish)
+        kopf.on.event(GROUP, VERSION, "reservations", registry=registry)(self._reservation_event)
+
+        settings = kopf.OperatorSettings()
+        settings.posting.enabled = False
+        settings.scanning.disabled = True  # It would need the right to watch CRDs.
+        settings.networking.error_backoffs = itertools.repeat(5)  # Outlast any outage.
+        await kopf.operator(
+            registry=registry,
+            settings=settings,
+            standalone=True,
+            clusterwide=True,
+            stop_flag=self._stop,
+        )
+        with suppress(asyncio.CancelledError):
+            await self._work
+
+    async def _login(self, **_: Any) -> kopf.ConnectionInfo:
+        await self._client.load_credentials()
+        shared = self._client.configuration
+        scheme, _space, token = (await self._client.authorization() or "").partition(" ")
+        return kopf.ConnectionInfo(
+            server=self._client.host,
+            ca_path=shared.ssl_ca_cert,
+            insecure=not shared.verify_ssl,
+            scheme=scheme or None,
+            token=token or None,
+            certificate_path=shared.cert_file,
+            private_key_path=shared.key_file,
+            proxy_url=shared.proxy,
+        )
+
+    async def _start(self, **_: Any) -> None:
+        if not self._options.sole_scheduler:
+            log.warning(
+                "only Berth can see held room, so another scheduler on the same nodes may take it;"
+                " if there is none, say so with --sole-scheduler"
+            )
+        self._work = asyncio.create_task(self._lead())
+        self._work.add_done_callback(lambda _: self._stop.set())
+
+    async def _lead(self) -> None:
+        if self._lease:
+            await self._lease.acquire()
+        try:
+            # If any loop or write dies, all stop, and so does the process.
+            async with asyncio.TaskGroup() as tasks:
+                if self._lease:
+                    tasks.create_task(self._lease.keep())
+                self._scheduler = Scheduler(
+                    self._client, self._options.config, self._cluster, self._metrics, tasks
+                )
+                await self._scheduler.run()
+        except* BerthError as errors:
+            raise errors.exceptions[0] from None
+
+    async def _finish(self, **_: Any) -> None:
+        if self._scheduler and not self._work.done():
+            await self._scheduler.drain(_DRAIN_SECONDS)
+        self._work.cancel()
+        await asyncio.wait([self._work])
+        if self._lease:
+            await self._lease.release()
+
+    async def _reservation_event(self, uid: str, **_: Any) -> None:
+        if self._scheduler:
+            self._scheduler.reservations.wake(uid)

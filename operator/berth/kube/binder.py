@@ -1,0 +1,102 @@
+"""Writes Bindings: one request for each pod, and a bounded number in flight."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import structlog
+
+from berth.api.pod import Pod
+from berth.kube.client import ApiError, Client
+from berth.kube.paths import pod_path
+from berth.kube.retry import retrying
+from berth.scheduling.cluster import Cluster
+from berth.scheduling.cycle import Cycle
+from berth.scheduling.plan import Bind
+
+log = structlog.get_logger()
+
+# How long the watch is given to show a bind whose outcome is unclear.
+_SETTLE_SECONDS = 2.0
+
+
+class Binder:
+    def __init__(
+        self,
+        client: Client,
+        cluster: Cluster,
+        cycle: Cycle,
+        tasks: asyncio.TaskGroup,
+        *,
+        on_bound: Callable[[Bind], None],
+        on_failed: Callable[[Pod], None],
+        on_idle: Callable[[], None],
+    ) -> None:
+        """`on_idle` is called whenever there may be something new for a cycle to do."""
+        self._client, self._cluster, self._cycle, self._tasks = client, cluster, cycle, tasks
+        self._on_bound, self._on_failed, self._on_idle = on_bound, on_failed, on_idle
+        self.in_flight = 0
+
+    def start(self, bind: Bind) -> None:
+        self.in_flight += 1
+        self._tasks.create_task(self._bind(bind))
+
+    async def _bind(self, bind: Bind) -> None:
+        try:
+            try:
+                await self._write(bind)
+            except ApiError as error:
+                if not _turned_away(error):
+                    raise
+                # The place in flight is kept meanwhile: that is what slows the cycle down.
+                await asyncio.sleep(error.retry_after)
+                await retrying(when=_turned_away, attempts=5)(self._write, bind)
+        except ApiError as error:
+            self._tasks.create_task(self._recover(bind, error))
+        self.in_flight -= 1
+        self._on_idle()
+
+    async def _write(self, bind: Bind) -> None:
+        pod = bind.pod
+        if not self._cycle.is_valid(bind):
+            self._cluster.unassume(pod.uid)
+            return
+        binding = {
+            # The UID is a precondition: a new pod of the same name is left alone.
+            "metadata": {"name": pod.name, "uid": pod.uid, "annotations": bind.annotations},
+            "target": {"kind": "Node", "name": bind.spot.node},
+        }
+        await self._client.request("POST", f"{pod_path(pod)}/binding", binding)
+        self._on_bound(bind)
+
+    async def _recover(self, bind: Bind, error: ApiError) -> None:
+        """Release the room only once it is certain that the pod does not have it."""
+        pod = bind.pod
+        if error.unclear:
+            await asyncio.sleep(_SETTLE_SECONDS)
+        if error.unclear or error.status in (404, 409):
+            node: str | None = await retrying(when=lambda _: True)(self._node_of, pod)
+            if node == bind.spot.node and error.unclear:
+                self._on_bound(bind)
+            if node != "":
+                return  # It is bound or gone, and the watch will put the books right.
+        if self._cluster.is_assumed(pod.uid):
+            log.warning("a bind failed", pod=str(pod), node=bind.spot.node, why=str(error))
+            self._cluster.bind_failed(pod.uid, f"Binding rejected: {error}", time.time())
+            self._on_failed(pod)
+            self._on_idle()
+
+    async def _node_of(self, pod: Pod) -> str | None:
+        """The node that the pod is on now; empty if it is unbound, and None if it is gone."""
+        try:
+            stored = await self._client.get(pod_path(pod))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+        return stored["spec"].get("nodeName", "") if stored["metadata"]["uid"] == pod.uid else None
+
+
+def _turned_away(error: ApiError) -> bool:
+    """The request was not carried out, and may be next time."""
+    return error.transient and not error.unclear

@@ -1,0 +1,158 @@
+"""The connection to the API server.
+
+kubernetes-asyncio supplies the credentials and the session. Its generated models and methods are
+passed over: building them costs more than everything else that Berth does for a pod.
+"""
+
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import aiohttp
+import yaml
+from kubernetes_asyncio import config as kube_config
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+from pydantic_core import from_json, to_json
+
+from berth.errors import BerthError
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+# A little over the minute after which the API server gives up on a request by itself.
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=70)
+
+
+class ApiError(Exception):
+    """A refusal by the API server, or, with status 0, no reply."""
+
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def unclear(self) -> bool:
+        """Whether the request may have taken effect all the same."""
+        return self.status == 0 or self.status >= 500
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same request may well succeed in a moment."""
+        return self.unclear or self.status in (401, 429)
+
+
+class Client:
+    def __init__(self, kubeconfig: Path | None = None, context: str | None = None) -> None:
+        self._kubeconfig = str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
+        self._context = context
+        self.configuration = Configuration()
+
+    async def __aenter__(self) -> Self:
+        await self.load_credentials()
+        self.host = str(self.configuration.host).rstrip("/")
+        try:
+            self._rest = RESTClientObject(self.configuration, maxsize=0)  # Callers set the limits.
+        except OSError as error:
+            raise BerthError(f"cannot use the kubeconfig's certificates: {error}") from error
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._rest.close()
+
+    async def load_credentials(self) -> None:
+        if not self._kubeconfig and (self._context or "KUBERNETES_SERVICE_HOST" not in os.environ):
+            raise BerthError("no cluster was named; pass --kubeconfig or set KUBECONFIG")
+        try:
+            if self._kubeconfig:
+                await kube_config.load_kube_config(
+                    self._kubeconfig, self._context, self.configuration, persist_config=False
+                )
+            else:
+                kube_config.load_incluster_config(self.configuration)
+        except (kube_config.ConfigException, yaml.YAMLError, OSError, TypeError) as error:
+            source = self._kubeconfig or "the pod's service account"
+            fault = " ".join(str(error).split())
+            raise BerthError(f"cannot load credentials from {source}: {fault}") from error
+
+    async def authorization(self) -> str | None:
+        """The value of the header, unless a client certificate does the job."""
+        return await self.configuration.get_api_key_with_prefix("BearerToken")
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        content_type: str = JSON,
+    ) -> bytes:
+        """Raises ApiError for anything but success."""
+        try:
+            response = await self._send(method, path, body, query, content_type, _TIMEOUT)
+            return await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._no_reply(error) from error
+
+    async def get(self, path: str) -> Any:
+        return from_json(await self.request("GET", path))
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, query: Mapping[str, str], max_silence: float
+    ) -> AsyncIterator[aiohttp.StreamReader]:
+        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=max_silence)
+        try:
+            async with await self._send("GET", path, None, query, JSON, timeout) as response:
+                yield response.content
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._no_reply(error) from error
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        body: Any,
+        query: Mapping[str, str] | None,
+        content_type: str,
+        limits: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        rest = self._rest
+        headers = {"Content-Type": content_type, "Accept": JSON, "User-Agent": "berth"}
+        if authorization := await self.authorization():
+            headers["Authorization"] = authorization
+        response: aiohttp.ClientResponse = await rest.pool_manager.request(
+            method,
+            self.host + path,
+            params=query,
+            data=None if body is None else to_json(body),
+            headers=headers,
+            timeout=limits,
+            proxy=rest.proxy,
+            server_hostname=rest.server_hostname,
+        )
+        if response.status >= 300:
+            raise await self._refusal(response)
+        return response
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> ApiError:
+        body = await response.read()
+        try:
+            message = str(from_json(body)["message"])
+        except (ValueError, KeyError, TypeError):  # A proxy may answer in the server's place.
+            message = f"{response.status} {response.reason}"
+        if response.status == 401:
+            try:
+                await self.load_credentials()  # The token may have been replaced.
+            except BerthError as error:
+                message = f"{message}; {error}"
+        pause = response.headers.get("Retry-After", "")
+        return ApiError(response.status, message, int(pause) if pause.isdecimal() else 0)
+
+    def _no_reply(self, error: Exception) -> ApiError:
+        return ApiError(0, f"no reply from {self.host}: {str(error) or 'timed out'}")

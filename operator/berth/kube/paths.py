@@ -1,0 +1,14 @@
+"""Where objects live on the API server."""
+
+from berth.api.meta import GROUP, VERSION, Metadata
+from berth.api.pod import Pod
+
+BERTH_API = f"/apis/{GROUP}/{VERSION}"
+
+
+def pod_path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def reservation_path(metadata: Metadata) -> str:
+    return f"{BERTH_API}/namespaces/{metadata.namespace}/reservations/{metadata.name}"

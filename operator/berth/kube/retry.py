@@ -1,0 +1,33 @@
+"""The one policy for trying a request again: backoff, jitter, and the server's `Retry-After`."""
+
+from collections.abc import Callable
+
+from tenacity import (
+    AsyncRetrying,
+    RetryCallState,
+    retry_if_exception,
+    stop_after_attempt,
+    stop_never,
+    wait_random_exponential,
+)
+
+from berth.kube.client import ApiError
+
+_BACKOFF = wait_random_exponential(multiplier=0.2, min=0.05, max=5)
+_LONGEST_PAUSE = 60
+
+
+def retrying(when: Callable[[ApiError], bool], attempts: int | None = None) -> AsyncRetrying:
+    """With no limit on the attempts, it goes on until the request succeeds."""
+    return AsyncRetrying(
+        retry=retry_if_exception(lambda error: isinstance(error, ApiError) and when(error)),
+        wait=_pause,
+        stop=stop_never if attempts is None else stop_after_attempt(attempts),
+        reraise=True,
+    )
+
+
+def _pause(state: RetryCallState) -> float:
+    error = state.outcome and state.outcome.exception()
+    asked = error.retry_after if isinstance(error, ApiError) else 0
+    return min(asked, _LONGEST_PAUSE) + _BACKOFF(state)

@@ -1,0 +1,58 @@
+"""Finds the Kubernetes programs, and downloads them once if need be."""
+
+import asyncio
+import fcntl
+import os
+import sys
+from pathlib import Path
+
+import rattler
+
+from berth.errors import BerthError
+
+KUBERNETES_VERSION = "1.34.3"
+
+_PACKAGES = [
+    f"kubernetes-server={KUBERNETES_VERSION}",
+    f"kubernetes-client={KUBERNETES_VERSION}",
+    "etcd=3",
+]
+
+
+def find_program(name: str) -> Path:
+    """From `KUBEBUILDER_ASSETS` if that folder has it, and otherwise from conda-forge."""
+    if assets := os.environ.get("KUBEBUILDER_ASSETS"):
+        if not Path(assets).is_dir():
+            raise BerthError(f"KUBEBUILDER_ASSETS is {assets}, which is not a folder; unset it")
+        if (program := Path(assets, name).absolute()).exists():
+            return program
+    return _downloaded() / "bin" / name
+
+
+def _downloaded() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "berth"
+    prefix = cache / f"kubernetes-{KUBERNETES_VERSION}"
+    complete = prefix / ".complete"
+    if not complete.exists():
+        prefix.mkdir(parents=True, exist_ok=True)
+        with (cache / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                print(f"Downloading Kubernetes {KUBERNETES_VERSION} to {prefix}", file=sys.stderr)
+                asyncio.run(_install(prefix, cache / "packages"))
+                complete.touch()
+    return prefix
+
+
+async def _install(prefix: Path, packages: Path) -> None:
+    try:
+        machine = rattler.VirtualPackage.detect()
+        gateway = rattler.Gateway(cache_dir=packages / "index", show_progress=True)
+        records = await rattler.solve(["conda-forge"], _PACKAGES, gateway, virtual_packages=machine)
+        await rattler.install(records, prefix, cache_dir=packages, show_progress=True)
+    except Exception as error:  # rattler's errors have no common base.
+        raise BerthError(
+            f"cannot get Kubernetes from conda-forge ({' '.join(str(error).split())}); set "
+            "KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver, kube-controller-manager "
+            "and kubectl"
+        ) from error

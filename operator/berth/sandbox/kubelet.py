@@ -1,0 +1,143 @@
+"""Stands in for the kubelets of all nodes. It runs no containers.
+
+As a real kubelet does, it admits a bound pod only if the pod fits beside those already admitted,
+terminating ones included, and it ends a deleted pod when its grace period is over, as if its
+containers ignored SIGTERM. Run as a module, with a kubeconfig as the argument.
+"""
+
+import asyncio
+import sys
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import uvloop
+
+from berth.api.meta import timestamp
+from berth.api.node import Node, NodeManifest
+from berth.api.pod import Pod
+from berth.api.pod_manifest import PodManifest
+from berth.kube.client import STRATEGIC_PATCH, Client
+from berth.kube.informer import Feed, Informer
+from berth.kube.paths import pod_path
+from berth.kube.writer import Writer
+from berth.server.logs import configure_logging
+
+_READINESS = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
+
+
+@dataclass
+class _Tenant:
+    pod: Pod
+    judged: bool = False
+    #: It has been admitted, and has not ended.
+    running: bool = False
+    removal: asyncio.TimerHandle | None = None
+
+
+class Kubelet:
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup) -> None:
+        self._client, self._tasks = client, tasks
+        self._writer = Writer(tasks, lambda: 32)
+        self._nodes: dict[str, Node] = {}
+        self._tenants: defaultdict[str, dict[str, _Tenant]] = defaultdict(dict)
+        self._node_of: dict[str, str] = {}
+
+    async def start(self) -> None:
+        feeds: list[Feed[Any]] = [
+            Feed("/api/v1/nodes", NodeManifest, self._see_node, self._lose_node),
+            Feed("/api/v1/pods", PodManifest, self._see_pod, self._lose_pod, "spec.nodeName!="),
+        ]
+        for feed in feeds:
+            informer = Informer(self._client, feed, on_news=lambda: None)
+            self._tasks.create_task(informer.run())
+            await informer.synced.wait()
+
+    def _see_node(self, manifest: NodeManifest) -> None:
+        node = self._nodes[manifest.metadata.name] = Node.read(manifest)
+        for tenant in self._tenants[node.name].values():
+            self._judge(tenant)
+
+    def _lose_node(self, _: str, name: str, __: str) -> None:
+        self._nodes.pop(name, None)
+
+    def _see_pod(self, manifest: PodManifest) -> None:
+        pod = Pod.read(manifest)
+        self._node_of[pod.uid] = pod.node_name
+        tenant = self._tenants[pod.node_name].setdefault(pod.uid, _Tenant(pod))
+        tenant.pod = pod
+        if manifest.status.phase in ("Succeeded", "Failed"):
+            tenant.judged, tenant.running = True, False
+        self._judge(tenant)
+        if pod.terminating:
+            loop = asyncio.get_running_loop()
+            grace = manifest.metadata.deletion_grace_period_seconds if tenant.running else 0
+            if tenant.removal is None or loop.time() + grace < tenant.removal.when():
+                job = partial(self._remove, tenant)
+                # A delay of 0 would give a handle that does not know its time.
+                tenant.removal = loop.call_later(grace + 0.001, self._writer.submit, pod.uid, job)
+
+    def _lose_pod(self, _: str, __: str, uid: str) -> None:
+        if node := self._node_of.pop(uid, None):
+            del self._tenants[node][uid]
+
+    def _judge(self, tenant: _Tenant) -> None:
+        pod, node = tenant.pod, self._nodes.get(tenant.pod.node_name)
+        if tenant.judged or node is None:
+            return
+        others = [each.pod for each in self._tenants[node.name].values() if each.running]
+        status = _rejection(pod, node, others)
+        tenant.judged, tenant.running = True, status is None
+        self._writer.submit(pod.uid, partial(self._report, pod, status or _phase("Running")))
+
+    async def _report(self, pod: Pod, status: dict[str, Any]) -> None:
+        patch = {"metadata": {"uid": pod.uid}, "status": status}
+        path = f"{pod_path(pod)}/status"
+        await self._client.request("PATCH", path, patch, content_type=STRATEGIC_PATCH)
+
+    async def _remove(self, tenant: _Tenant) -> None:
+        pod = tenant.pod
+        if pod.uid not in self._node_of:
+            return
+        if tenant.running:  # Its containers were killed. A Job waits to be told so.
+            await self._report(pod, _phase("Failed"))
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+        await self._client.request("DELETE", pod_path(pod), options)
+
+
+def _rejection(pod: Pod, node: Node, others: list[Pod]) -> dict[str, Any] | None:
+    def rejected(reason: str, why: str) -> dict[str, Any]:
+        return {"phase": "Failed", "reason": reason, "message": f"Pod was rejected: {why}"}
+
+    for name, amount in pod.requests.items():
+        used, capacity = sum(p.requests.get(name, 0) for p in others), node.allocatable.get(name, 0)
+        if used + amount > capacity:
+            return rejected(
+                f"OutOf{name}",
+                f"Node didn't have enough resource: {name}, "
+                f"requested: {amount}, used: {used}, capacity: {capacity}",
+            )
+    if any(port.clashes(taken) for port in pod.ports for each in others for taken in each.ports):
+        return rejected("NodePorts", "Predicate NodePorts failed")
+    return None
+
+
+def _phase(phase: str) -> dict[str, Any]:
+    now, running = timestamp(time.time()), phase == "Running"
+    conditions = [
+        {"type": kind, "status": str(running), "lastTransitionTime": now} for kind in _READINESS
+    ]
+    return {"phase": phase, "conditions": conditions} | ({"startTime": now} if running else {})
+
+
+async def _main(kubeconfig: Path) -> None:
+    async with Client(kubeconfig) as client, asyncio.TaskGroup() as tasks:
+        await Kubelet(client, tasks).start()
+
+
+if __name__ == "__main__":
+    configure_logging("info")
+    uvloop.run(_main(Path(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""What Berth shows of itself: health, metrics and logs."""
