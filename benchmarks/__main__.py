@@ -1,0 +1,70 @@
+"""Prints a Markdown table. With several runs, each row is the run with the median rate."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from benchmarks import workloads
+from benchmarks.measure import BERTH, LIMIT, PEER, measure
+
+_COLUMNS = (
+    *("Workload", "Scheduler", "Bound", "Binds/s", "Ratio"),
+    *("First bind", "Last answer", "Last event", "Events", "CPU", "Peak MiB"),
+)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(workloads.SYNTHETIC))
+    parser.add_argument("--alibaba", type=Path, metavar="FOLDER", help="the trace's CSV files")
+    parser.add_argument("--scale", type=float, default=1, help="of the synthetic workloads")
+    parser.add_argument("--runs", type=int, default=1)
+    options = parser.parse_args()
+    for name in set(options.names) - workloads.SYNTHETIC.keys():
+        parser.error(f"there is no workload {name}")
+
+    names = options.names or ([] if options.alibaba else workloads.SYNTHETIC)
+    chosen = {name: workloads.SYNTHETIC[name](options.scale) for name in names}
+    if options.alibaba:
+        try:
+            chosen["alibaba"] = workloads.alibaba(options.alibaba)
+        except OSError as error:
+            parser.error(f"cannot read {error.filename}: {error.strerror}")
+
+    _print_row(_COLUMNS)
+    _print_row(["---"] * len(_COLUMNS))
+    for name, workload in chosen.items():
+        _compare(name, workload, options.runs)
+
+
+def _compare(name, workload, runs):
+    results = {BERTH: [], PEER: [], LIMIT: []}
+    for run in range(runs):  # In turns, so that a change in the machine's mood hits all alike.
+        for contender, found in results.items():
+            placements = results[BERTH][-1].placements if contender == LIMIT else None
+            found.append(result := measure(workload, contender, placements))
+            progress = f"{name}, run {run + 1}, {contender}: {result.rate:.0f}/s, audit clean"
+            if workload.owners and contender != LIMIT:
+                wait = result.owner_wait
+                progress += (
+                    f"; the owner was bound in {wait:.3f} s" if wait else "; no room for the owner"
+                )
+            print(progress, file=sys.stderr)
+    medians = {
+        who: sorted(found, key=lambda r: r.rate)[runs // 2] for who, found in results.items()
+    }
+    for contender, result in medians.items():
+        cells = [name, contender, f"{len(result.placements):,}", f"{result.rate:,.0f}"]
+        cells.append(f"{result.rate / medians[PEER].rate:.1f}x")
+        if contender != LIMIT:
+            times = (result.first_bind, result.last_answer, result.last_event)
+            cells += [f"{seconds:.1f} s" for seconds in times]
+            cells += [f"{result.events:,}", f"{result.cpu_seconds:.1f} s", f"{result.peak_mib:.0f}"]
+        _print_row(cells + [""] * (len(_COLUMNS) - len(cells)))
+
+
+def _print_row(cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+main()

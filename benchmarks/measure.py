@@ -1,0 +1,141 @@
+"""One workload, one contender, one fresh control plane."""
+
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.api_limit import bind_all
+from berth.sandbox.control_plane import ControlPlane
+from berth.sandbox.objects import as_list
+from e2e.auditor import audit
+from e2e.auditor.reading import condition
+from e2e.auditor.world import claimed_slot
+from e2e.harness.api import Api, eventually
+from e2e.harness.peer import start_kube_scheduler
+from e2e.harness.recorder import Recorder
+from tests import builders as make
+
+BERTH, PEER, LIMIT = "Berth", "kube-scheduler", "API server alone"
+_PATIENCE = 600
+
+
+@dataclass
+class Result:
+    placements: dict
+    #: Binds a second, from the first to the last.
+    rate: float
+    #: Seconds from the start of the process to its first bind, last answer and last event.
+    first_bind: float
+    last_answer: float
+    last_event: float | None = None
+    events: int | None = None
+    peak_mib: float | None = None
+    cpu_seconds: float | None = None
+    #: Seconds from an owner's creation to its bind, after the backlog. None if it was refused.
+    owner_wait: float | None = None
+
+
+def measure(workload, contender, placements=None):
+    """The API server alone needs `placements` to write."""
+    with ControlPlane(workloads=False) as plane:
+        api = Api.of(plane)
+        api.create(make.service_account("default"))
+        api.create_all(workload.nodes)
+        if contender == BERTH and workload.reservations:
+            _reserve(plane, workload.reservations)
+        api.create_all(workload.pods)
+        recorder = Recorder(api)
+        tape = recorder.tapes["Pod"]
+
+        started, process = time.monotonic(), None
+        if contender == BERTH:
+            process, _ = plane.start_berth("--sole-scheduler", wait=False)
+        elif contender == PEER:
+            process = start_kube_scheduler(plane, leaderElection={"leaderElect": True})
+        else:
+            bind_all(plane, placements)
+        result = _drain(tape, len(workload.pods if process else placements), started, process)
+
+        if process:
+            result.events, last_event = _await_events(api, len(workload.pods))
+            result.last_event = last_event - started
+            result.peak_mib, result.cpu_seconds = _usage(process.process.pid)
+            for owner in workload.owners:
+                result.owner_wait = _owner_wait(api, tape, owner, contender)
+
+        def is_clean():
+            faults = audit(*recorder.history(), at_rest=contender != LIMIT)
+            assert not faults, f"{contender}: {len(faults)} faults, such as {faults[:3]}"
+            return True
+
+        eventually(is_clean, timeout=30)
+        recorder.close()
+        return result
+
+
+def _reserve(plane, reservations):
+    """Berth is then stopped, so that the timed run starts cold and reads its holds back."""
+    berth, _ = plane.start_berth("--sole-scheduler")
+    plane.kubectl("create", "-f", "-", stdin=as_list(reservations))
+    plane.kubectl("wait", "--for=condition=Ready", "reservations", "--all")
+    plane.processes.stop(berth, signal.SIGTERM)
+
+
+def _drain(tape, pods, started, process):
+    def answers():
+        if process:
+            process.check()
+        if tape.lines < pods:  # Parsing is put off, so as not to slow down what is being timed.
+            return None
+        first = {}
+        for arrived, _, pod in tape.events():
+            first.setdefault(pod["metadata"]["name"], arrived)
+        return first if len(first) == pods else None
+
+    answered = eventually(answers, _PATIENCE, interval=0.5)
+    binds = [(arrived, pod) for arrived, _, pod in tape.events() if "nodeName" in pod["spec"]]
+    return Result(
+        placements={pod["metadata"]["name"]: pod["spec"]["nodeName"] for _, pod in binds},
+        rate=(len(binds) - 1) / (binds[-1][0] - binds[0][0]),
+        first_bind=binds[0][0] - started,
+        last_answer=max(answered.values()) - started,
+    )
+
+
+def _await_events(api, expected):
+    """Return how many came, and when the last did. A scheduler may drop some."""
+    count, changed = 0, time.monotonic()
+    while count < expected and time.monotonic() - changed < 5:
+        page = api.call("GET", "/api/v1/namespaces/default/events?limit=1")
+        stored = len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
+        if stored > count:
+            count, changed = stored, time.monotonic()
+        time.sleep(0.2)
+    return count, changed
+
+
+def _owner_wait(api, tape, owner, contender):
+    created = time.monotonic()
+    uid = api.create(owner)["metadata"]["uid"]
+
+    def answers():
+        return [
+            (arrived, pod)
+            for arrived, _, pod in tape.events()
+            if pod["metadata"]["uid"] == uid and condition(pod, "PodScheduled")
+        ]
+
+    arrived, pod = eventually(answers)[0]
+    assert contender != BERTH or claimed_slot(pod), "the owner did not get its Reservation"
+    return arrived - created if "nodeName" in pod["spec"] else None
+
+
+def _usage(pid):
+    status = dict(
+        line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
+    )
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    peak_kib = int(status["VmHWM"].split()[0])
+    return peak_kib / 1024, (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

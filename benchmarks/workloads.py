@@ -1,0 +1,101 @@
+"""The backlogs that are drained. Each is a function of a scale, 1 being the full size."""
+
+import csv
+import random
+from dataclasses import dataclass, field
+
+from tests import builders as make
+
+
+@dataclass
+class Workload:
+    nodes: list
+    pods: list
+    #: Made with kubectl and Ready before the pods exist. Only Berth can be given these.
+    reservations: list = field(default_factory=list)
+    #: Created after the backlog; each must get its Reservation.
+    owners: list = field(default_factory=list)
+
+
+def _nodes(scale):
+    return [
+        make.node(f"node-{n:04}", 32, "128Gi", zone=f"zone-{n % 10}", labels={"pool": f"p{n % 5}"})
+        for n in range(int(5000 * scale))
+    ]
+
+
+def plain(scale):
+    """One shape."""
+    pods = [make.pod(f"pod-{n:05}", "100m", "256Mi") for n in range(int(10_000 * scale))]
+    return Workload(_nodes(scale), pods)
+
+
+def unique(scale):
+    """No two pods alike; half have a node selector."""
+    rng = random.Random(1)
+    pods = [
+        make.pod(
+            f"pod-{n:05}",
+            f"{100 + rng.randrange(1900)}m",
+            f"{128 + n}Mi",
+            labels={"app": f"app-{n}"},
+            nodeSelector={"pool": f"p{rng.randrange(5)}"} if n % 2 else {},
+        )
+        for n in range(int(5000 * scale))
+    ]
+    return Workload(_nodes(scale), pods)
+
+
+def _twenty_apps(scale, rules):
+    apps = (f"app-{n % 20}" for n in range(int(5000 * scale)))
+    pods = [
+        make.pod(f"pod-{n:05}", "100m", "256Mi", labels={"app": app}, **rules(app))
+        for n, app in enumerate(apps)
+    ]
+    return Workload(_nodes(scale), pods)
+
+
+def spread(scale):
+    """20 apps, each with a hard spread over zones."""
+    return _twenty_apps(
+        scale, lambda app: {"topologySpreadConstraints": make.spread(make.ZONE, app)}
+    )
+
+
+def apart(scale):
+    """20 apps, each with hard anti-affinity between its pods on a host."""
+    return _twenty_apps(scale, lambda app: {"affinity": make.apart(make.HOST, app=app)})
+
+
+SYNTHETIC = {each.__name__: each for each in (plain, unique, spread, apart)}
+
+
+def alibaba(folder):
+    """Alibaba's cluster-trace-gpu-v2023, all pods at once, a share of a GPU taking a whole one."""
+
+    def rows(name):
+        with (folder / name).open(encoding="utf-8-sig", newline="") as file:
+            return list(csv.DictReader(file))
+
+    def size(row):
+        return f"{row['cpu_milli']}m", f"{row['memory_mib']}Mi"
+
+    def gpus(count):
+        return {make.GPU: count} if int(count) else {}
+
+    nodes = [
+        make.node(row["sn"], *size(row), room=gpus(row["gpu"]), labels={"model": row["model"]})
+        for row in rows("openb_node_list_all_node.csv")
+    ]
+    pods = [
+        make.pod(row["name"], *size(row), requests=gpus(row["num_gpu"]))
+        for row in rows("openb_pod_list_default.csv")
+    ]
+    # The trace asks for more GPUs than there are, so only a Reservation keeps a node whole.
+    whole_node = {"requests": gpus(8)}
+    return Workload(
+        nodes,
+        pods,
+        reservations=[make.reservation("training", 64, "256Gi", app="training", slot=whole_node)],
+        owners=[make.pod("training", 64, "256Gi", labels={"app": "training"}, **whole_node)],
+    )

@@ -1,0 +1,170 @@
+"""Replays a history, and lists each promise that was broken in it."""
+
+import json
+from collections import Counter, deque
+
+from e2e.auditor.reading import amounts, condition, labels, name_of, requests
+from e2e.auditor.rules import broken_rule, ports_clash
+from e2e.auditor.world import Crowd, World, claimed_slot, held_slots
+
+# Binds are written side by side, so one can be stored this many places from where it was decided.
+_REORDERING = 256
+
+
+def audit(initial, changes, *, scheduler="berth", at_rest=True):
+    """`at_rest` says that the scheduler has had time to answer everything that waits."""
+    world, faults = World(), []
+    for manifest in sorted(initial, key=lambda each: each["kind"] == "Pod"):
+        world.apply("ADDED", manifest)
+
+    binds = deque(_binds(initial, changes, scheduler))
+    window, arriving = deque(), Crowd()
+    for change, manifest in changes:
+        while binds and len(window) <= _REORDERING:
+            window.append(binds.popleft())
+            arriving.add(window[-1], window[-1]["spec"]["nodeName"])
+        if window and manifest is window[0]:
+            arriving.remove(window.popleft(), manifest["spec"]["nodeName"])
+            faults += _judge_bind(world, manifest, arriving)
+        elif manifest["kind"] == "Reservation" and change != "DELETED":
+            faults += _judge_record(world, manifest)
+        else:
+            world.apply(change, manifest)
+    if at_rest:
+        faults += _judge_waiting(world, scheduler)
+        faults += _judge_reports(world, scheduler)
+    return faults
+
+
+def _binds(initial, changes, scheduler):
+    bound = {each["metadata"]["uid"] for each in initial if each["spec"].get("nodeName")}
+    for change, pod in changes:
+        uid = pod["metadata"]["uid"]
+        if pod["kind"] == "Pod" and pod["spec"].get("nodeName") and uid not in bound:
+            bound.add(uid)
+            if change == "MODIFIED" and pod["spec"]["schedulerName"] == scheduler:
+                yield pod
+
+
+def _judge_bind(world, pod, arriving):
+    name = pod["spec"]["nodeName"]
+    where, node = f"{name_of(pod)} on {name}", world.nodes.get(name)
+    if node is None:
+        yield f"{where}: there is no such node"
+        world.apply("MODIFIED", pod)
+        return
+    if rule := broken_rule(world, pod, node, [world.running], [arriving]):
+        yield f"{where} breaks {rule}"
+    slots = world.slots_on(name)
+    if (key := claimed_slot(pod)) and not (key in slots and world.owns(pod, slots[key])):
+        yield f"{where} took a slot that was not open to it"
+    if ports_clash(pod, [r["spec"]["template"] for r in slots.values() if not world.owns(pod, r)]):
+        yield f"{where} took a reserved port"
+
+    before = world.charged(name)
+    world.apply("MODIFIED", pod)
+    after, room = world.charged(name), amounts(node["status"]["allocatable"])
+    for resource in requests(pod):
+        if world.used[name][resource] > room[resource]:
+            yield f"{where} overcommits {resource}"
+        elif after[resource] > max(room[resource], before[resource]):
+            yield f"{where} took reserved {resource}"
+
+
+def _judge_record(world, reservation):
+    known = held_slots(world.reservations.get(reservation["metadata"]["uid"]))
+    known = {(slot["id"], slot["nodeName"]) for slot in known}
+    world.apply("MODIFIED", reservation)
+    for slot in held_slots(reservation):
+        name = slot["nodeName"]
+        if (slot["id"], name) not in known and name in world.nodes:
+            if not _has_room(world, reservation, name):
+                yield f"{name_of(reservation)} promises room that {name} does not have"
+            stand_in = _stand_in(reservation, slot["id"])
+            rule = broken_rule(world, stand_in, world.nodes[name], [world.running])
+            # These two can rest on other slots, and the order in which those came is not known.
+            if rule not in (None, "topology spread", "pod affinity"):
+                yield f"the slot of {name_of(reservation)} on {name} breaks {rule}"
+
+
+def _judge_waiting(world, scheduler):
+    """Whatever waits says why, and really does not fit."""
+    judged = set()
+    for pod in world.pods.values():
+        spec, meta = pod["spec"], pod["metadata"]
+        if spec["schedulerName"] != scheduler or "nodeName" in spec or "deletionTimestamp" in meta:
+            continue
+        said = condition(pod, "PodScheduled")
+        shape = json.dumps([spec | {"volumes": []}, meta["namespace"], labels(pod)], default=str)
+        if said.get("status") != "False" or not said.get("message"):
+            yield f"{name_of(pod)} waits and does not say why"
+        elif said["reason"] == "Unschedulable" and shape not in judged:
+            judged.add(shape)
+            if node := _a_node_for(world, pod):
+                yield f"{name_of(pod)} is called Unschedulable but fits on {node}"
+
+
+def _judge_reports(world, scheduler):
+    """What a Reservation says of itself is true."""
+    for uid, reservation in world.reservations.items():
+        if reservation["spec"]["template"]["spec"].get("schedulerName", "berth") != scheduler:
+            continue
+        name, status = name_of(reservation), reservation.get("status", {})
+        ready = condition(reservation, "Ready")
+        if not ready.get("message"):
+            yield f"{name} does not say how it stands"
+        if status.get("phase") != "Available":
+            continue
+        drawing = {pod for slot in status["slots"] for pod in world.consumers[uid, slot["id"]]}
+        if status.get("ownerCount", 0) != len(drawing & world.pods.keys()):
+            yield f"{name} miscounts its consumers"
+        for slot in held_slots(reservation):
+            if (uid, slot["id"]) not in world.slots_on(slot["nodeName"]):
+                yield f"{name} still offers a slot that is spent"
+            elif ready["status"] == "True" and not _has_room(world, reservation, slot["nodeName"]):
+                yield f"{name} is Ready, but its room on {slot['nodeName']} is not there"
+
+
+def _has_room(world, reservation, node):
+    room = amounts(world.nodes.get(node, {}).get("status", {}).get("allocatable"))
+    charged = world.charged(node)
+    return all(charged[name] <= room[name] for name in requests(reservation["spec"]["template"]))
+
+
+def _a_node_for(world, pod):
+    wanted, crowds = requests(pod), _crowds(world, pod)
+    for name, node in world.nodes.items():
+        if (name, "room") not in world.memo:  # The world is at rest, so this does not change.
+            world.memo[name, "room"] = amounts(node["status"]["allocatable"]) - world.charged(name)
+        own = [
+            world.unused(key, each, name)
+            for key, each in world.slots_on(name).items()
+            if _could_draw_on(world, pod, each)
+        ]
+        if any(wanted <= world.memo[name, "room"] + left for left in [Counter(), *own]):
+            fits_really = world.used[name] + wanted <= amounts(node["status"]["allocatable"])
+            if fits_really and not broken_rule(world, pod, node, crowds):
+                return name
+    return None
+
+
+def _could_draw_on(world, pod, reservation):
+    common = requests(pod).keys() & requests(reservation["spec"]["template"]).keys()
+    return world.owns(pod, reservation) and common != {"pods"}
+
+
+def _crowds(world, pod):
+    """The pods that this one must reckon with: real ones, and others' slots as if they were."""
+    slots = Crowd()
+    for uid, reservation in world.reservations.items():
+        if not world.owns(pod, reservation):
+            for slot in held_slots(reservation):
+                if (uid, slot["id"]) in world.slots_on(slot["nodeName"]):
+                    slots.add(_stand_in(reservation, slot["id"]), slot["nodeName"])
+    return [world.running, slots]
+
+
+def _stand_in(reservation, slot):
+    meta, template = reservation["metadata"], reservation["spec"]["template"]
+    identity = {"namespace": meta["namespace"], "uid": f"{meta['uid']}/{slot}"}
+    return {"spec": template["spec"], "metadata": identity | {"labels": labels(template)}}

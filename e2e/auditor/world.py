@@ -1,0 +1,121 @@
+"""The state of a cluster at one moment of its history."""
+
+import json
+from collections import Counter, defaultdict
+
+from e2e.auditor.reading import labels, requests, required_terms, selects
+
+ALLOCATED = "berth.dev/reservation-allocated"
+
+
+class Crowd:
+    """Pods on nodes. Like pods are kept together, or a benchmark's audit would take hours."""
+
+    def __init__(self):
+        self.on_node = defaultdict(dict)
+        self._kinds = {}
+
+    def add(self, pod, node):
+        self.on_node[node][pod["metadata"]["uid"]] = pod
+        self._kinds.setdefault(_kind(pod), (pod, Counter()))[1][node] += 1
+
+    def remove(self, pod, node):
+        del self.on_node[node][pod["metadata"]["uid"]]
+        nodes = self._kinds[_kind(pod)][1]
+        nodes[node] -= 1
+        if not nodes[node]:
+            del nodes[node]
+
+    def kinds(self):
+        """One pod of each kind, with the number of such pods on each node."""
+        return self._kinds.values()
+
+
+def _kind(pod):
+    meta, repels = pod["metadata"], required_terms(pod, "podAntiAffinity")
+    terminating = "deletionTimestamp" in meta
+    return meta["namespace"], frozenset(labels(pod).items()), terminating, json.dumps(repels)
+
+
+class World:
+    def __init__(self):
+        self.nodes, self.namespaces, self.pods, self.reservations = {}, {}, {}, {}
+        self.running = Crowd()
+        self.used = defaultdict(Counter)
+        #: Every pod ever seen drawing on each (reservation UID, slot).
+        self.consumers = defaultdict(set)
+        #: For answers that depend on the nodes alone.
+        self.memo = {}
+        self._slots_on = defaultdict(dict)
+
+    def apply(self, change, manifest):
+        meta, kind = manifest["metadata"], manifest["kind"]
+        finished = kind == "Pod" and manifest["status"].get("phase") in ("Succeeded", "Failed")
+        store, key = {
+            "Node": (self.nodes, meta["name"]),
+            "Namespace": (self.namespaces, meta["name"]),
+            "Pod": (self.pods, meta["uid"]),
+            "Reservation": (self.reservations, meta["uid"]),
+        }[kind]
+        old, new = store.pop(key, None), None if change == "DELETED" or finished else manifest
+        if new:
+            store[key] = new
+        if kind == "Node":
+            self.memo.clear()
+        elif kind == "Pod":
+            self._move_pod(old, new)
+        elif kind == "Reservation":
+            for slot in held_slots(old):
+                del self._slots_on[slot["nodeName"]][key, slot["id"]]
+            for slot in held_slots(new):
+                self._slots_on[slot["nodeName"]][key, slot["id"]] = new
+
+    def slots_on(self, node):
+        """The Reservations that promise room there, by (UID, slot)."""
+        return {
+            key: reservation
+            for key, reservation in self._slots_on[node].items()
+            if not (reservation["spec"]["allocateOnce"] and self.consumers[key])
+        }
+
+    def unused(self, key, reservation, node):
+        left = requests(reservation["spec"]["template"])
+        for uid, pod in self.running.on_node[node].items():
+            if uid in self.consumers[key]:
+                left -= requests(pod)
+        return left
+
+    def charged(self, node):
+        """By pods, and by promises that are not yet taken up."""
+        held = (self.unused(key, each, node) for key, each in self.slots_on(node).items())
+        return sum(held, self.used[node])
+
+    def owns(self, pod, reservation):
+        return pod["metadata"]["namespace"] == reservation["metadata"]["namespace"] and any(
+            selects(entry["labelSelector"], labels(pod)) for entry in reservation["spec"]["owners"]
+        )
+
+    def _move_pod(self, old, new):
+        if old and (node := old["spec"].get("nodeName")):
+            self.running.remove(old, node)
+            self.used[node] -= requests(old)
+        if new and (node := new["spec"].get("nodeName")):
+            self.running.add(new, node)
+            self.used[node] += requests(new)
+            reservation = self._slots_on[node].get(key := claimed_slot(new))
+            if reservation and self.owns(new, reservation):
+                self.consumers[key].add(new["metadata"]["uid"])
+
+
+def held_slots(reservation):
+    status = (reservation or {}).get("status", {})
+    slots = status.get("slots", ()) if status.get("phase") == "Available" else ()
+    return [slot for slot in slots if slot["state"] == "Held"]
+
+
+def claimed_slot(pod):
+    try:
+        claim = json.loads(pod["metadata"]["annotations"][ALLOCATED])
+        return claim["uid"], claim["slot"]
+    except (KeyError, ValueError):
+        return None

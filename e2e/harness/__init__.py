@@ -1,0 +1,1 @@
+"""Drives a real cluster from outside, for the end-to-end tests and the benchmarks."""

@@ -1,0 +1,109 @@
+"""Manifests in a line each, for the tests and the benchmarks."""
+
+from berth.sandbox import objects
+
+PAUSE = "registry.k8s.io/pause:3.10"
+HOST = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+GPU = "nvidia.com/gpu"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+def node(name, cpu=16, memory="64Gi", *, labels=None, zone=None, room=None, images=(), **spec):
+    labels = ({ZONE: zone} if zone else {}) | (labels or {})
+    room = {"cpu": cpu, "memory": memory} | (room or {})
+    manifest = objects.node(name, {key: str(amount) for key, amount in room.items()}, labels)
+    manifest["spec"] = spec
+    manifest["status"]["images"] = [{"names": [n], "sizeBytes": size} for n, size in images]
+    return manifest
+
+
+def container(name="main", cpu=None, memory=None, *, requests=None, port=None, **fields):
+    amounts = {"cpu": cpu, "memory": memory} | (requests or {})
+    amounts = {key: str(amount) for key, amount in amounts.items() if amount is not None}
+    limits = {key: amount for key, amount in amounts.items() if "/" in key}
+    ports = [{"containerPort": port, "hostPort": port}] if port else []
+    resources = {"requests": amounts, "limits": limits}
+    return {"name": name, "image": PAUSE, "resources": resources, "ports": ports} | fields
+
+
+def template(cpu=None, memory=None, *, labels=None, requests=None, port=None, **spec):
+    defaults = {
+        "schedulerName": "berth",
+        "terminationGracePeriodSeconds": 0,
+        "containers": [container("main", cpu, memory, requests=requests, port=port)],
+    }
+    return {"metadata": {"labels": labels or {}}, "spec": defaults | spec}
+
+
+def pod(name, cpu=None, memory=None, *, namespace=None, annotations=None, owner=None, **rest):
+    manifest = {"apiVersion": "v1", "kind": "Pod"} | template(cpu, memory, **rest)
+    manifest["metadata"] |= _metadata(name, namespace, annotations=annotations or {})
+    if owner:
+        manifest["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    return manifest
+
+
+def reservation(name, cpu=None, memory=None, *, app="web", namespace=None, slot=None, **spec):
+    """Its owners are the pods labelled `app`. `slot` adds to the template."""
+    defaults = {
+        "template": template(cpu, memory, **(slot or {})),
+        "owners": [{"labelSelector": select(app=app)}],
+    }
+    return {
+        "apiVersion": "berth.dev/v1alpha1",
+        "kind": "Reservation",
+        "metadata": _metadata(name, namespace),
+        "spec": defaults | spec,
+    }
+
+
+def deployment(name, replicas, cpu=None, **rest):
+    spec = {
+        "replicas": replicas,
+        "selector": select(app=name),
+        "template": template(cpu, labels={"app": name}, **rest),
+    }
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
+
+
+def namespace(name, labels=None):
+    metadata = {"name": name, "labels": labels or {}}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+
+
+def service_account(namespace):
+    return {
+        "apiVersion": "v1",
+        "kind": "ServiceAccount",
+        "metadata": _metadata("default", namespace),
+    }
+
+
+def select(**labels):
+    return {"matchLabels": labels}
+
+
+def term(key, **labels):
+    return {"topologyKey": key, "labelSelector": select(**labels)}
+
+
+def together(key, **labels):
+    return {"podAffinity": {REQUIRED: [term(key, **labels)]}}
+
+
+def apart(key, **labels):
+    return {"podAntiAffinity": {REQUIRED: [term(key, **labels)]}}
+
+
+def spread(key, app, skew=1, when="DoNotSchedule", **fields):
+    return [term(key, app=app) | {"maxSkew": skew, "whenUnsatisfiable": when} | fields]
+
+
+def taint(key, value="", effect="NoSchedule"):
+    return {"key": key, "value": value, "effect": effect}
+
+
+def _metadata(name, namespace, **fields):
+    return {"name": name} | ({"namespace": namespace} if namespace else {}) | fields
