@@ -106,7 +106,7 @@ class _Process:
             token=token or None,
             certificate_path=shared.cert_file,
             private_key_path=shared.key_file,
-            proxy_url=shared.proxy,
+            proxy_url=self._client.proxy,
         )
 
     async def _start(self, **_: Any) -> None:

@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import yaml
@@ -55,6 +57,9 @@ class Client:
     async def __aenter__(self) -> Self:
         await self.load_credentials()
         self.host = str(self.configuration.host).rstrip("/")
+        # Left to itself, aiohttp looks for proxies and .netrc in a thread, for every request.
+        self.configuration.trust_env = False
+        self.proxy = self.configuration.proxy or _proxy_from_environment(self.host)
         try:
             self._rest = RESTClientObject(self.configuration, maxsize=0)  # Callers set the limits.
         except OSError as error:
@@ -133,7 +138,7 @@ class Client:
             data=None if body is None else to_json(body),
             headers=headers,
             timeout=limits,
-            proxy=rest.proxy,
+            proxy=self.proxy,
             server_hostname=rest.server_hostname,
         )
         if response.status >= 300:
@@ -156,3 +161,8 @@ class Client:
 
     def _no_reply(self, error: Exception) -> ApiError:
         return ApiError(0, f"no reply from {self.host}: {str(error) or 'timed out'}")
+
+
+def _proxy_from_environment(url: str) -> str | None:
+    server = urlsplit(url)
+    return None if proxy_bypass(server.netloc) else getproxies().get(server.scheme)
