@@ -9,7 +9,6 @@ from pathlib import Path
 from benchmarks.api_limit import bind_all
 from berth.sandbox.control_plane import ControlPlane
 from berth.sandbox.objects import as_list
-from e2e.auditor import audit
 from e2e.auditor.reading import condition
 from e2e.auditor.world import claimed_slot
 from e2e.harness.api import Api, eventually
@@ -65,12 +64,7 @@ def measure(workload, contender, placements=None):
             for owner in workload.owners:
                 result.owner_wait = _owner_wait(api, tape, owner, contender)
 
-        def is_clean():
-            faults = audit(*recorder.history(), at_rest=contender != LIMIT)
-            assert not faults, f"{contender}: {len(faults)} faults, such as {faults[:3]}"
-            return True
-
-        eventually(is_clean, timeout=30)
+        recorder.audit(at_rest=contender != LIMIT)
         recorder.close()
         return result
 

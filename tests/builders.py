@@ -81,6 +81,16 @@ def service_account(namespace):
     }
 
 
+def priority_class(name, value, **fields):
+    identity = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return identity | {"metadata": {"name": name}, "value": value} | fields
+
+
+def runtime_class(name, overhead, **fields):
+    identity = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": name}
+    return identity | {"metadata": {"name": name}, "overhead": {"podFixed": overhead}} | fields
+
+
 def select(**labels):
     return {"matchLabels": labels}
 

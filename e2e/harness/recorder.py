@@ -4,9 +4,11 @@ import json
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 
 import urllib3
 
+from e2e.auditor import audit
 from e2e.harness.api import eventually
 
 PATHS = {
@@ -60,7 +62,8 @@ class Tape:
 
     def close(self):
         self._closed = True
-        self._response.shutdown()
+        with suppress(RuntimeError, ValueError):  # The server may have ended it first.
+            self._response.shutdown()
 
     def _open(self):
         url = f"{self._api.url}{self._path}?watch=true&resourceVersion={self._version}"
@@ -91,6 +94,16 @@ class Recorder:
         changes = [event[1:] for tape in self.tapes.values() for event in tape.events()]
         # One etcd numbers the changes of all kinds in one sequence.
         return initial, sorted(changes, key=lambda change: _version(change[1])[1])
+
+    def audit(self, **options):
+        """A fault in the past stays one; what is only not yet reported gets time to be."""
+
+        def is_clean():
+            faults = audit(*self.history(), **options)
+            assert not faults, f"{len(faults)} broken promises: {faults[:5]}"
+            return True
+
+        eventually(is_clean, timeout=30)
 
     def close(self):
         for tape in self.tapes.values():

@@ -72,6 +72,8 @@ class Client:
     async def load_credentials(self) -> None:
         if not self._kubeconfig and (self._context or "KUBERNETES_SERVICE_HOST" not in os.environ):
             raise BerthError("no cluster was named; pass --kubeconfig or set KUBECONFIG")
+        if self._kubeconfig and not any(map(os.path.exists, self._kubeconfig.split(os.pathsep))):
+            raise BerthError(f"cannot load credentials from {self._kubeconfig}: no such file")
         try:
             if self._kubeconfig:
                 await kube_config.load_kube_config(

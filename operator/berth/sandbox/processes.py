@@ -67,7 +67,7 @@ class Processes:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=own_environment() | dict(env or {}),
+                env=own_environment() | {"TMPDIR": str(self.folder)} | dict(env or {}),
                 start_new_session=True,  # Ctrl-C reaches only us, and we stop them in order.
             )
         self._tell_janitor(f"+{process.pid}")

@@ -1,0 +1,140 @@
+"""Every test gets a namespace and a fresh Berth, and is audited when it ends.
+
+With `BERTH_E2E_KUBECONFIG` set, the portable tests run on that cluster, where Berth must already
+be installed, and the others are skipped.
+"""
+
+import os
+import subprocess
+import uuid
+from contextlib import contextmanager
+
+import pytest
+
+from berth.sandbox.binaries import find_program
+from berth.sandbox.control_plane import ControlPlane
+from berth.sandbox.objects import starter_nodes
+from e2e.harness.api import Api, ApiError, eventually
+from e2e.harness.cluster import Cluster, SandboxCluster
+from tests import builders as make
+
+EXTERNAL = os.environ.get("BERTH_E2E_KUBECONFIG")
+
+
+@pytest.fixture(scope="session")
+def plane():
+    with ControlPlane() as plane:
+        yield plane
+
+
+@pytest.fixture
+def cluster(request):
+    if EXTERNAL and not request.node.get_closest_marker("portable"):
+        pytest.skip("needs the sandbox")
+    cluster = request.getfixturevalue("_external" if EXTERNAL else "_sandboxed")
+    cluster.api.create(make.namespace(cluster.namespace))
+    eventually(lambda: cluster.api.items(f"/api/v1/namespaces/{cluster.namespace}/serviceaccounts"))
+    cluster.start_recording()
+    yield cluster
+    cluster.audit()
+
+
+@pytest.fixture
+def _external():
+    kubectl = [find_program("kubectl"), f"--kubeconfig={EXTERNAL}"]
+    with subprocess.Popen(
+        [*kubectl, "proxy", "--port=0"], stdout=subprocess.PIPE, text=True
+    ) as proxy:
+        try:
+            address = proxy.stdout.readline().split()[-1]
+            cluster = Cluster(Api(f"http://{address}"), kubectl, _new_name())
+            yield cluster
+            cluster.kubectl("delete", "namespace", cluster.namespace)
+        finally:
+            proxy.terminate()
+
+
+@pytest.fixture
+def _sandboxed(request, plane):
+    cluster = SandboxCluster(plane, Api.of(plane), _new_name())
+    (plane.processes.folder / "berth.log").write_text("")
+    if request.node.get_closest_marker("portable"):
+        cluster.api.create_all(starter_nodes(3))
+    cluster.start_berth()
+    yield cluster
+    log = cluster.berth_log()
+    print(log)
+    try:
+        cluster.berth.check()
+        assert "Traceback" not in log
+    finally:
+        if cluster.berth:
+            cluster.stop_berth()
+        _sweep(cluster.api)
+
+
+def _sweep(api):
+    """Quicker than waiting for the namespace controller."""
+    kinds = [
+        ("/apis/apps/v1", "deployments"),
+        ("/apis/apps/v1", "replicasets"),
+        ("/apis/batch/v1", "jobs"),
+        ("/apis/berth.dev/v1alpha1", "reservations"),
+        ("/api/v1", "pods"),
+    ]
+
+    def is_empty():
+        left = [
+            (root, namespace, plural)
+            for root, plural in kinds
+            for namespace in {
+                each["metadata"]["namespace"] for each in api.items(f"{root}/{plural}")
+            }
+        ]
+        for root, namespace, plural in left:
+            options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+            api.call("DELETE", f"{root}/namespaces/{namespace}/{plural}", options)
+        return not left
+
+    eventually(is_empty)
+    api.call("DELETE", "/api/v1/nodes")
+
+
+def _new_name():
+    return f"test-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def refuse_binds(cluster):
+    """Inside the block, admission refuses the Binding of the pod with this name."""
+
+    @contextmanager
+    def refusing(pod):
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        policy = {
+            "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/binding"]}]},
+            "validations": [{"expression": f"request.name != '{pod}'", "message": "not today"}],
+        }
+        binding = {"policyName": "refuse", "validationActions": ["Deny"]}
+        identity = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "refuse"}}
+        cluster.apply(
+            identity | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
+            identity | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
+        )
+
+        def is_in_force():
+            path = f"/api/v1/namespaces/{cluster.namespace}/pods/{pod}/binding?dryRun=All"
+            try:
+                cluster.api.call("POST", path, {"metadata": {"name": pod}, "target": {"name": "n"}})
+            except ApiError as error:
+                return "not today" in str(error)
+
+        try:
+            eventually(is_in_force)
+            yield
+        finally:
+            cluster.kubectl(
+                "delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "refuse"
+            )
+
+    return refusing

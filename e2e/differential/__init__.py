@@ -1,0 +1,1 @@
+"""Asks the real kube-scheduler and Berth's engine the same random questions."""

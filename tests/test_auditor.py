@@ -1,0 +1,80 @@
+"""The auditor must notice each kind of broken promise, or its silence would mean nothing."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from e2e import auditor
+from tests.builders import HOST, ZONE, apart, node, pod, reservation, spread, taint, together
+
+WEB = {"app": "web"}
+
+
+def stored(manifest):
+    name = manifest["metadata"]["name"]
+    metadata = {"uid": name, "namespace": "default"} | manifest["metadata"]
+    return {"status": {}} | manifest | {"metadata": metadata}
+
+
+def available(cpu, **rest):
+    slots = [{"id": 0, "nodeName": "n1", "state": "Held"}]
+    status = {"phase": "Available", "slots": slots}
+    return reservation("r", cpu, allocateOnce=True, **rest) | {"status": status}
+
+
+def bound(name="p", cpu=None, **rest):
+    return pod(name, cpu, nodeName="n1", **rest)
+
+
+CLAIM = {"berth.dev/reservation-allocated": json.dumps({"uid": "r", "slot": 0})}
+BROKEN = {
+    "overcommits cpu": ([node("n1", 2), bound("old", 1)], bound(cpu=2)),
+    "a taint": ([node("n1", taints=[taint("x")])], bound()),
+    "or cordon": ([node("n1", unschedulable=True)], bound()),
+    "node affinity": ([node("n1")], bound(nodeSelector={ZONE: "a"})),
+    "host ports": ([node("n1"), bound("old", port=80)], bound(port=80)),
+    "anti-affinity": (
+        [node("n1"), bound("old", affinity=apart(HOST, app="web"))],
+        bound(labels=WEB),
+    ),
+    "pod affinity": ([node("n1")], bound(affinity=together(HOST, app="web"))),
+    "topology spread": (
+        [node("n1"), node("n2"), bound("old", labels=WEB)],
+        bound(labels=WEB, topologySpreadConstraints=spread(HOST, "web")),
+    ),
+    "took reserved cpu": ([node("n1", 4), available(4)], bound(cpu=1)),
+    "took a reserved port": ([node("n1"), available(1, slot={"port": 80})], bound(port=80)),
+    "not open to it": (
+        [node("n1"), available(4), bound("first", 1, labels=WEB, annotations=CLAIM)],
+        bound(cpu=1, labels=WEB, annotations=CLAIM),
+    ),
+    "promises room": ([node("n1", 4), bound("old", 1)], available(4)),
+}
+
+
+@pytest.mark.parametrize(("fault", "history"), BROKEN.items(), ids=BROKEN)
+def test_a_broken_promise_is_found(fault, history):
+    initial, change = history
+    found = auditor.audit(list(map(stored, initial)), [("MODIFIED", stored(change))], at_rest=False)
+    assert len(found) == 1
+    assert fault in found[0]
+
+
+def test_a_pod_that_waits_in_silence_or_for_a_false_reason_is_found():
+    said = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "full"}
+    wronged = pod("wronged", 1) | {"status": {"conditions": [said]}}
+    assert auditor.audit(list(map(stored, [node("n1"), pod("silent"), wronged])), []) == [
+        "default/silent waits and does not say why",
+        "default/wronged is called Unschedulable but fits on n1",
+    ]
+
+
+def test_it_shares_no_code_with_berth():
+    for path in Path(auditor.__file__).parent.glob("*.py"):
+        imports = [
+            line.split()[1]
+            for line in path.read_text().splitlines()
+            if line.startswith(("from ", "import "))
+        ]
+        assert not [name for name in imports if name.startswith(("berth", "tests", "e2e.harness"))]
