@@ -21,7 +21,7 @@ def run(
     context: Annotated[str | None, Option(help="The kubeconfig's context to use.")] = None,
     scheduler_name: Annotated[
         list[str] | None,
-        Option(help="Serve pods with this schedulerName. Repeatable.", show_default="berth"),
+        Option(metavar="NAME", help="Serve this schedulerName; repeatable. The default is berth."),
     ] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="Plugins and tuning.")] = None,
     leader_elect: Annotated[bool, Option(help="Hold a Lease while scheduling.")] = True,
