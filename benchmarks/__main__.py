@@ -41,7 +41,7 @@ def _compare(name, workload, runs):
     results = {BERTH: [], PEER: [], LIMIT: []}
     for run in range(runs):  # In turns, so that a change in the machine's mood hits all alike.
         for contender, found in results.items():
-            placements = results[BERTH][-1].placements if contender == LIMIT else None
+            placements = results[PEER][-1].placements if contender == LIMIT else None
             found.append(result := measure(workload, contender, placements))
             progress = f"{name}, run {run + 1}, {contender}: {result.rate:.0f}/s, audit clean"
             if workload.owners and contender != LIMIT:

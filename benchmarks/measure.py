@@ -11,7 +11,7 @@ from berth.sandbox.control_plane import ControlPlane
 from berth.sandbox.objects import as_list
 from e2e.auditor.reading import condition
 from e2e.auditor.world import claimed_slot
-from e2e.harness.api import Api, eventually
+from e2e.harness.api import Api, collection, eventually
 from e2e.harness.peer import start_kube_scheduler
 from e2e.harness.recorder import Recorder
 from tests import builders as make
@@ -42,11 +42,15 @@ def measure(workload, contender, placements=None):
         api = Api.of(plane)
         api.create(make.service_account("default"))
         api.create_all(workload.nodes)
-        if contender == BERTH and workload.reservations:
-            _reserve(plane, workload.reservations)
-        api.create_all(workload.pods)
+        backlog, kind = workload.pods, "Pod"
+        if contender == BERTH and workload.times_reservations:
+            backlog, kind = workload.reservations, "Reservation"
+        elif contender == BERTH and workload.reservations:
+            _reserve(plane, api, workload.reservations)
+        api.create_all(backlog)
+        earlier_events = _count_events(api)
         recorder = Recorder(api)
-        tape = recorder.tapes["Pod"]
+        tape = recorder.tapes[kind]
 
         started, process = time.monotonic(), None
         if contender == BERTH:
@@ -55,10 +59,11 @@ def measure(workload, contender, placements=None):
             process = start_kube_scheduler(plane, leaderElection={"leaderElect": True})
         else:
             bind_all(plane, placements)
-        result = _drain(tape, len(workload.pods if process else placements), started, process)
+        result = _drain(tape, len(backlog if process else placements), started, process)
 
         if process:
-            result.events, last_event = _await_events(api, len(workload.pods))
+            result.events, last_event = _await_events(api, earlier_events + len(backlog))
+            result.events -= earlier_events
             result.last_event = last_event - started
             result.peak_mib, result.cpu_seconds = _usage(process.process.pid)
             for owner in workload.owners:
@@ -69,11 +74,12 @@ def measure(workload, contender, placements=None):
         return result
 
 
-def _reserve(plane, reservations):
+def _reserve(plane, api, reservations):
     """Berth is then stopped, so that the timed run starts cold and reads its holds back."""
     berth, _ = plane.start_berth("--sole-scheduler")
     plane.kubectl("create", "-f", "-", stdin=as_list(reservations))
-    plane.kubectl("wait", "--for=condition=Ready", "reservations", "--all")
+    path = collection(reservations[0])
+    eventually(lambda: all(map(_node_of, api.items(path))), _PATIENCE, interval=0.5)
     plane.processes.stop(berth, signal.SIGTERM)
 
 
@@ -89,9 +95,9 @@ def _drain(tape, pods, started, process):
         return first if len(first) == pods else None
 
     answered = eventually(answers, _PATIENCE, interval=0.5)
-    binds = [(arrived, pod) for arrived, _, pod in tape.events() if "nodeName" in pod["spec"]]
+    binds = [(arrived, pod) for arrived, _, pod in tape.events() if _node_of(pod)]
     return Result(
-        placements={pod["metadata"]["name"]: pod["spec"]["nodeName"] for _, pod in binds},
+        placements={pod["metadata"]["name"]: _node_of(pod) for _, pod in binds},
         rate=(len(binds) - 1) / (binds[-1][0] - binds[0][0]),
         first_bind=binds[0][0] - started,
         last_answer=max(answered.values()) - started,
@@ -102,12 +108,19 @@ def _await_events(api, expected):
     """Return how many came, and when the last did. A scheduler may drop some."""
     count, changed = 0, time.monotonic()
     while count < expected and time.monotonic() - changed < 5:
-        page = api.call("GET", "/api/v1/namespaces/default/events?limit=1")
-        stored = len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
-        if stored > count:
+        if (stored := _count_events(api)) > count:
             count, changed = stored, time.monotonic()
         time.sleep(0.2)
     return count, changed
+
+
+def _count_events(api):
+    page = api.call("GET", "/api/v1/namespaces/default/events?limit=1")
+    return len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
+
+
+def _node_of(manifest):
+    return manifest["spec"].get("nodeName") or manifest.get("status", {}).get("nodeName")
 
 
 def _owner_wait(api, tape, owner, contender):

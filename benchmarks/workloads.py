@@ -15,6 +15,8 @@ class Workload:
     reservations: list = field(default_factory=list)
     #: Created after the backlog; each must get its Reservation.
     owners: list = field(default_factory=list)
+    #: Berth is timed on the Reservations, and is given no pods.
+    times_reservations: bool = False
 
 
 def _nodes(scale):
@@ -67,7 +69,33 @@ def apart(scale):
     return _twenty_apps(scale, lambda app: {"affinity": make.apart(make.HOST, app=app)})
 
 
-SYNTHETIC = {each.__name__: each for each in (plain, unique, spread, apart)}
+def reserve(scale):
+    """2,000 Reservations become Available. The peer binds as many plain pods instead."""
+    pods = plain(scale).pods[: int(2000 * scale)]
+    return Workload(_nodes(scale), pods, _reservations(scale), times_reservations=True)
+
+
+def owners(scale):
+    """The plain workload with those Reservations in place. Every other pod owns ten of them."""
+    pods = [
+        make.pod(
+            f"pod-{n:05}", "100m", "256Mi", labels={"app": f"app-{n // 2 % 200}"} if n % 2 else {}
+        )
+        for n in range(int(10_000 * scale))
+    ]
+    return Workload(_nodes(scale), pods, _reservations(scale))
+
+
+def _reservations(scale):
+    return [
+        make.reservation(
+            f"r-{n:04}", 1, "2Gi", app=f"app-{n % 200}", allocateOnce=n // 200 % 2 == 0
+        )
+        for n in range(int(2000 * scale))
+    ]
+
+
+SYNTHETIC = {each.__name__: each for each in (plain, unique, spread, apart, reserve, owners)}
 
 
 def alibaba(folder):

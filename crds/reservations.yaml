@@ -20,6 +20,9 @@ spec:
     storage: true
     subresources:
       status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
     additionalPrinterColumns:
     - name: Phase
       type: string
@@ -30,12 +33,19 @@ spec:
     - name: Node
       type: string
       jsonPath: .status.nodeName
+    - name: Slots
+      type: integer
+      jsonPath: .status.replicas
     - name: Owners
       type: integer
       jsonPath: .status.ownerCount
     - name: TTL
       type: string
       jsonPath: .spec.ttl
+    - name: Expires
+      type: string
+      jsonPath: .spec.expires
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -45,14 +55,14 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: Holds room on a node for pods that do not exist yet.
+        description: Holds room on nodes for pods that do not exist yet.
         properties:
           spec:
             description: What to hold, for whom, and for how long.
             properties:
               template:
                 description: 'A pod template: the size, host ports and placement rules
-                  of the slot.'
+                  of one slot.'
                 properties:
                   spec:
                     description: A pod spec.
@@ -171,6 +181,20 @@ spec:
                           is berth.
                         maxLength: 253
                         type: string
+                      priorityClassName:
+                        description: Gives the priority, as for a pod.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: system-* priority classes are for Kubernetes' own
+                            pods
+                          rule: '!self.startsWith(''system-'')'
+                      priority:
+                        description: Not allowed; use priorityClassName.
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: a priority cannot be given as a number; use priorityClassName
+                          rule: self == 0
                     required:
                     - containers
                     type: object
@@ -179,11 +203,41 @@ spec:
                 - spec
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              replicas:
+                default: 1
+                description: The number of slots. They are placed all or none, and
+                  so are those that a scale-up adds.
+                maximum: 5000
+                minimum: 0
+                type: integer
+              topology:
+                description: Keeps the slots close together.
+                properties:
+                  required:
+                    description: Keys whose value must be shared. Nodes that lack
+                      one are not used.
+                    items:
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    maxItems: 8
+                    type: array
+                  preferred:
+                    description: Keys whose value is shared if possible, coarsest
+                      first.
+                    items:
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    maxItems: 8
+                    type: array
+                type: object
               owners:
                 description: Who may use the room. A pod is an owner if any entry
                   matches it.
                 items:
-                  description: Pods of the Reservation's namespace that may use it.
+                  description: Pods that may use the Reservation. Every part that
+                    is given must match.
                   properties:
                     labelSelector:
                       description: The labels that such a pod has.
@@ -238,15 +292,221 @@ spec:
                           type: array
                           description: Conditions that must all hold.
                       type: object
-                  required:
-                  - labelSelector
+                    object:
+                      description: The pod itself.
+                      properties:
+                        name:
+                          description: The pod's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: The pod's namespace. The default is the Reservation's.
+                          maxLength: 253
+                          type: string
+                        uid:
+                          description: The pod's UID.
+                          maxLength: 253
+                          type: string
+                        kind:
+                          description: Pod, if given.
+                          maxLength: 253
+                          type: string
+                        apiVersion:
+                          description: Accepted, and not compared.
+                          maxLength: 253
+                          type: string
+                        resourceVersion:
+                          description: Accepted, and not compared.
+                          maxLength: 253
+                          type: string
+                        fieldPath:
+                          description: Accepted, and not compared.
+                          maxLength: 253
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: object names a pod; for the pods of a workload, use
+                          controller
+                        rule: '!has(self.kind) || self.kind in ['''', ''Pod'']'
+                    controller:
+                      description: The workload that it belongs to.
+                      properties:
+                        kind:
+                          description: As in Deployment, StatefulSet, Job, CronJob
+                            or JobSet.
+                          maxLength: 253
+                          type: string
+                        name:
+                          description: The controller's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: Its namespace. The default is the Reservation's.
+                          maxLength: 253
+                          type: string
+                        apiVersion:
+                          description: As in apps/v1.
+                          maxLength: 253
+                          type: string
+                        uid:
+                          description: Its UID.
+                          maxLength: 253
+                          type: string
+                        controller:
+                          type: boolean
+                          description: If given, the owner reference's controller
+                            flag must equal it.
+                        blockOwnerDeletion:
+                          type: boolean
+                          description: Accepted, and not compared.
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    namespaceSelector:
+                      description: The namespaces that it may be in. The default is
+                        the Reservation's own. A pod of another namespace uses the
+                        Reservation only if it asks for it in an annotation.
+                      properties:
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxProperties: 64
+                          type: object
+                          description: Labels that must have exactly these values.
+                          x-kubernetes-validations:
+                          - message: each key must be a label key, such as app or
+                              example.com/tier
+                            rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                        matchExpressions:
+                          items:
+                            description: A condition on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                description: How the label is compared with the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                  type: string
+                                maxItems: 256
+                                type: array
+                                description: The values, for In and NotIn.
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist
+                                take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values)
+                                && size(self.values) > 0)
+                          maxItems: 64
+                          type: array
+                          description: Conditions that must all hold.
+                      type: object
                   type: object
+                  x-kubernetes-validations:
+                  - message: an owner needs a labelSelector, object, controller or
+                      namespaceSelector
+                    rule: has(self.labelSelector) || has(self.object) || has(self.controller)
+                      || has(self.namespaceSelector)
                 maxItems: 32
                 minItems: 1
                 type: array
+              allocatePolicy:
+                default: Aligned
+                description: 'Aligned: an owner may add the node''s free room to the
+                  slot. Restricted: it must fit inside the slot. Default means Aligned.'
+                enum:
+                - Aligned
+                - Restricted
+                - Default
+                - ''
+                type: string
+              restrictedResources:
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 64
+                type: array
+                description: The resources to which Restricted applies. The default
+                  is all that the slot holds.
+              unschedulable:
+                description: Keeps the room, but takes only the owners that name this
+                  Reservation or tolerate that.
+                type: boolean
+              taints:
+                description: Every owner must tolerate these in its berth.dev/reservation-affinity
+                  annotation.
+                items:
+                  description: Keeps out the owners that do not tolerate it in their
+                    reservation affinity.
+                  properties:
+                    key:
+                      description: The taint's key.
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    value:
+                      description: The taint's value.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    effect:
+                      description: NoSchedule and NoExecute both keep new consumers
+                        out. Nobody is evicted.
+                      enum:
+                      - NoSchedule
+                      - NoExecute
+                      - PreferNoSchedule
+                      type: string
+                    timeAdded:
+                      format: date-time
+                      type: string
+                      description: Accepted, and not read.
+                  required:
+                  - key
+                  - effect
+                  type: object
+                maxItems: 32
+                type: array
+              preAllocation:
+                description: Lays the slots over owners that are already running,
+                  to inherit their room when they end.
+                type: boolean
+              preAllocationPolicy:
+                description: How running pods are adopted.
+                properties:
+                  mode:
+                    default: Default
+                    description: 'Default, the only mode: owners are adopted.'
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: Berth adopts only owners; list those pods in spec.owners
+                      rule: self == 'Default'
+                  enableMultiple:
+                    description: Whether one slot adopts as many owners on its node
+                      as fit in it, instead of one.
+                    type: boolean
+                type: object
               allocateOnce:
                 default: true
-                description: If true, the slot ends with its first consumer. If false,
+                description: If true, a slot ends with its first consumer. If false,
                   as many owners as fit share it, and the room returns to the slot
                   when they end.
                 type: boolean
@@ -254,14 +514,23 @@ spec:
                 maxLength: 32
                 type: string
                 description: How long the room is held, counted from status.availableSince,
-                  as in 90s or 1h30m. 0s is for ever. The default is 24h.
+                  as in 90s or 1h30m. 0s is for ever. With neither ttl nor expires,
+                  it is 24h.
                 x-kubernetes-validations:
                 - message: write a duration as in 90s, 15m or 1h30m
                   rule: self.matches(r'^(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$')
+              expires:
+                format: date-time
+                type: string
+                description: When the Reservation ends, placed or not. The earlier
+                  of ttl and expires wins.
             required:
             - template
             - owners
             type: object
+            x-kubernetes-validations:
+            - message: 'restrictedResources needs allocatePolicy: Restricted'
+              rule: '!has(self.restrictedResources) || self.allocatePolicy == ''Restricted'''
           status:
             description: What is held, and who uses it.
             properties:
@@ -279,7 +548,10 @@ spec:
                   final.
               nodeName:
                 type: string
-                description: The slot's node.
+                description: The node, if there is exactly one slot.
+              replicas:
+                description: The number of slots that are held or spent.
+                type: integer
               slots:
                 description: Where the room is. Berth reads this back after a restart.
                 items:
@@ -293,27 +565,51 @@ spec:
                       description: The node that it is on.
                     state:
                       enum:
-                      - Pending
                       - Held
+                      - Lost
                       - Spent
                       - Released
                       type: string
-                      description: Pending while it has no node, then Held. Spent
-                        once an allocateOnce slot has had its consumer; Released if
-                        the Reservation ended first.
+                      description: Held, or Lost if its node was deleted. Spent once
+                        an allocateOnce slot has had its consumer; Released if the
+                        Reservation ended first.
+                    adopted:
+                      items:
+                        type: string
+                      type: array
+                      description: The UIDs of the running pods that preAllocation
+                        laid it over.
+                    annotations:
+                      additionalProperties:
+                        type: string
+                      type: object
+                      description: What plugins recorded when it was placed.
                   required:
                   - id
                   - state
                   type: object
                 type: array
+              slotSize:
+                additionalProperties:
+                  type: string
+                type: object
+                description: The room in one slot. It is fixed when the first is placed.
+              nextSlot:
+                description: The id that the next new slot will get. No id is used
+                  twice.
+                type: integer
               availableSince:
                 format: date-time
                 type: string
                 description: When the Reservation first became Available.
+              endedAt:
+                format: date-time
+                type: string
+                description: When it succeeded or failed.
               allocatable:
                 additionalProperties:
                   type: string
-                description: The room that was reserved.
+                description: The room in all those slots together.
                 type: object
               allocated:
                 additionalProperties:
@@ -342,7 +638,6 @@ spec:
                   type: object
                 type: array
               ownerCount:
-                default: 0
                 description: The number of consumers.
                 type: integer
               conditions:
@@ -368,7 +663,6 @@ spec:
                       description: Why, for people.
                       type: string
                     observedGeneration:
-                      default: 0
                       description: The generation of the spec that was judged.
                       type: integer
                     lastTransitionTime:
@@ -394,3 +688,11 @@ spec:
             a new one
           rule: '!has(oldSelf.status) || !has(oldSelf.status.availableSince) || self.spec.template
             == oldSelf.spec.template'
+        - message: spec.topology cannot change once the Reservation is placed; create
+            a new one
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.availableSince) || (has(self.spec.topology)
+            == has(oldSelf.spec.topology) && (!has(self.spec.topology) || self.spec.topology
+            == oldSelf.spec.topology))'
+        - message: the Reservation has ended and cannot be scaled; create a new one
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.endedAt) || self.spec.replicas
+            == oldSelf.spec.replicas'

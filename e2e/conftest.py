@@ -66,7 +66,7 @@ def _sandboxed(request, plane):
     print(log)
     try:
         cluster.berth.check()
-        assert "Traceback" not in log
+        assert cluster.expects_tracebacks or "Traceback" not in log
     finally:
         if cluster.berth:
             cluster.stop_berth()

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from e2e.harness.api import eventually
 from e2e.harness.cluster import KubectlError
 
 ROOT = Path(__file__).parent.parent
@@ -32,3 +33,20 @@ def test_the_service_account_has_no_rights_to_spare(cluster):
 
 def test_kubectl_explains_a_field(cluster):
     assert "first consumer" in cluster.kubectl("explain", "reservation.spec.allocateOnce")
+
+
+def test_only_a_role_that_an_admin_grants_gives_the_right_to_reserve(cluster):
+    def may(request):
+        try:
+            return bool(cluster.kubectl("auth", "can-i", *request.split(), "--as=tenant"))
+        except KubectlError:
+            return False
+
+    cluster.kubectl("create", "rolebinding", "admin", "--clusterrole=admin", "--user=tenant")
+    eventually(lambda: may("list reservations") and may("create pods"))
+    assert not may("create reservations")
+    cluster.kubectl(
+        "create", "rolebinding", "r", "--clusterrole=berth-reservation-editor", "--user=tenant"
+    )
+    eventually(lambda: may("create reservations") and may("patch reservations --subresource=scale"))
+    assert not may("update reservations --subresource=status")

@@ -89,12 +89,16 @@ def test_it_recovers_from_an_api_server_restart(cluster):
 
 
 def test_without_the_crd_it_schedules_pods_and_says_what_is_missing(cluster):
-    cluster.stop_berth()
+    cluster.expects_tracebacks = True  # kopf logs one when its watch fails.
     with cluster.unrecorded():
         cluster.kubectl("delete", "crd", "reservations.berth.dev")
         try:
+            eventually(lambda: "kopf stopped" in cluster.berth_log())
+            cluster.apply(node("n1"), pod("while-running"))
+            assert cluster.node_of("while-running") == "n1"
+            assert cluster.stop_berth(signal.SIGTERM) == 0
             cluster.berth, url = cluster.plane.start_berth("--no-leader-elect", wait=False)
-            cluster.apply(node("n1"), pod("p"))
+            cluster.apply(pod("p"))
             assert cluster.node_of("p") == "n1"
             assert "the Reservation CRD is missing" in fetch(f"{url}/readyz")[1]
         finally:
@@ -102,6 +106,19 @@ def test_without_the_crd_it_schedules_pods_and_says_what_is_missing(cluster):
             cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
     cluster.apply(reservation("r", 1))
     assert cluster.reservation("r")["nodeName"] == "n1"
+
+
+def test_an_object_nested_past_all_reason_stops_nothing(cluster):
+    deep = "end"
+    for _ in range(300):
+        deep = {"a": deep}
+    odd = reservation("odd", 1, slot={"securityContext": deep})
+    cluster.apply(node("n1"))
+    cluster.api.create(odd, cluster.namespace)
+    assert cluster.reservation("odd")["nodeName"] == "n1"
+    cluster.restart_berth()
+    cluster.apply(pod("p", 1, labels={"app": "web"}))
+    assert cluster.taken_by("p") == "odd"
 
 
 def berth(*arguments):

@@ -91,6 +91,17 @@ def runtime_class(name, overhead, **fields):
     return identity | {"metadata": {"name": name}, "overhead": {"podFixed": overhead}} | fields
 
 
+def quota(hard, used=None, **spec):
+    identity = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}}
+    counted = {"status": {"used": dict.fromkeys(hard, "0") | (used or {})}}
+    return identity | {"spec": {"hard": hard} | spec} | counted
+
+
+def limit_range(**item):
+    identity = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "limits"}}
+    return identity | {"spec": {"limits": [{"type": "Container"} | item]}}
+
+
 def select(**labels):
     return {"matchLabels": labels}
 

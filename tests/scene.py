@@ -7,16 +7,17 @@ from itertools import count
 from pydantic import TypeAdapter
 
 from berth.api.config import Config
+from berth.api.meta import Metadata
 from berth.api.pod import Pod
 from berth.api.pod_manifest import PodManifest
 from berth.api.reservation import ReservationSpec
-from berth.kube.feeds import context_feeds, pod_feed
-from berth.ledger.view import View
+from berth.kube.feeds import feeds_in_order
 from berth.scheduling.attempt import Attempt
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.cycle import Cycle
-from berth.scheduling.owners import ReservationOwners
-from berth.scheduling.reservation_status import reservation_status
+from berth.scheduling.reservations.owners import ReservationOwners
+from berth.scheduling.reservations.review import review
+from berth.scheduling.reservations.status import reservation_status
 from tests import builders as make
 
 adapter = cache(TypeAdapter)
@@ -26,18 +27,19 @@ class Scene:
     def __init__(self, *manifests, config=None, plugins=None):
         self._config = config or {"profiles": [{"plugins": plugins or {}}]}
         self.now = 1_800_000_000.0
-        self.objects = {}
+        self.objects, self.notices = {}, []
         self._uids = count()
         self.restart()
         self.add(*manifests)
 
-    def restart(self):
+    def restart(self, config=None):
         """A new engine, which knows only the objects."""
+        self._config = config or self._config
         self.cluster = Cluster(Config.model_validate(self._config))
         self.cycle = Cycle(self.cluster)
-        feeds = [*context_feeds(self.cluster), pod_feed(self.cluster)]
+        feeds = [feed for stage in feeds_in_order(self.cluster) for feed in stage]
         self._feeds = {feed.path.rpartition("/")[2]: feed for feed in feeds}
-        for manifest in sorted(self.objects.values(), key=lambda each: each["kind"] == "Pod"):
+        for manifest in sorted(self.objects.values(), key=self._stage):
             self._announce(manifest)
         return self
 
@@ -47,7 +49,7 @@ class Scene:
             meta = manifest["metadata"]
             known = self.objects.get(key := (manifest["kind"], meta["name"]))
             meta.setdefault("uid", known["metadata"]["uid"] if known else f"uid-{next(self._uids)}")
-            if manifest["kind"] not in ("Node", "Namespace"):
+            if manifest["kind"] not in ("Node", "Namespace", "PriorityClass", "RuntimeClass"):
                 meta.setdefault("namespace", "default")
             if known and manifest["kind"] == "Reservation" and "status" in known:
                 manifest.setdefault("status", known["status"])
@@ -78,6 +80,7 @@ class Scene:
             self.record()
             plan = self.decide()
             assert not plan.errors, plan.errors
+            self.notices += plan.notices
             for bind in plan.binds:
                 self.write(bind)
             if not self.record() and not plan.binds and not plan.waits:
@@ -93,7 +96,7 @@ class Scene:
         """Store the statuses that have changed, and say whether any had."""
         reservations, wrote = self.cluster.reservations, False
         for booking in filter(None, map(reservations.bookings.get, reservations.take_changed())):
-            reservations.review(booking, self.now)
+            review(reservations, booking, self.now)
             status = reservation_status(booking, self.cluster.ledger, self.now)
             if status != booking.stored and status.conditions:
                 stored = self.objects["Reservation", booking.manifest.metadata.name]
@@ -119,7 +122,7 @@ class Scene:
         """Try a pod without adding it."""
         pod = read_pod(manifest)
         profile = self.cluster.profiles[pod.scheduler_name]
-        return Attempt(pod, View(self.cluster.ledger, pod), profile)
+        return Attempt(self.cluster.ledger, pod, profile)
 
     def feasible(self, manifest):
         (rows,) = self.attempt(manifest).feasible.nonzero()
@@ -134,6 +137,9 @@ class Scene:
             plugin: dict(zip(names, map(int, scores), strict=True))
             for plugin, scores in attempt.scores(rows).items()
         }
+
+    def _stage(self, manifest):
+        return list(self._feeds.values()).index(self._feed(manifest["kind"]))
 
     def _feed(self, kind):
         return self._feeds[f"{kind.lower()}{'es' if kind.endswith('s') else 's'}"]
@@ -151,4 +157,4 @@ def read_pod(manifest):
 def owners_of(app):
     """The owners of `builders.reservation(app=app)`."""
     spec = ReservationSpec.model_validate(make.reservation("any", app=app)["spec"])
-    return ReservationOwners.of("default", spec.owners)
+    return ReservationOwners.of(Metadata(namespace="default"), spec.owners)

@@ -20,7 +20,9 @@ def stored(manifest):
 def available(cpu, **rest):
     slots = [{"id": 0, "nodeName": "n1", "state": "Held"}]
     status = {"phase": "Available", "slots": slots}
-    return reservation("r", cpu, allocateOnce=True, **rest) | {"status": status}
+    return reservation("r", cpu, **{"allocateOnce": True, "replicas": 1} | rest) | {
+        "status": status
+    }
 
 
 def bound(name="p", cpu=None, **rest):
@@ -49,6 +51,11 @@ BROKEN = {
         [node("n1"), available(4), bound("first", 1, labels=WEB, annotations=CLAIM)],
         bound(cpu=1, labels=WEB, annotations=CLAIM),
     ),
+    "overflows a Restricted": (
+        [node("n1"), available(1, allocatePolicy="Restricted")],
+        bound(cpu=2, labels=WEB, annotations=CLAIM),
+    ),
+    "placed in part": ([node("n1")], available(1, replicas=2)),
     "promises room": ([node("n1", 4), bound("old", 1)], available(4)),
 }
 

@@ -41,7 +41,7 @@ def test_an_empty_file_means_the_defaults(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("profile: []", "profile: Extra inputs"),
+        ("profile: []", "profile: there is no such field"),
         ("queue: {maxBackoff: 10}", "queue.maxBackoff: not a duration"),
         ("profiles: [{}, {}]", "may appear once"),
         ("a: [", "not valid YAML"),

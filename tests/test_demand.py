@@ -2,6 +2,8 @@
 
 import pytest
 
+from berth.api.admission import Admission
+from berth.api.meta import Metadata
 from berth.api.template import read_template
 from tests.builders import GPU, container, pod
 from tests.scene import read_pod
@@ -63,7 +65,9 @@ def test_a_resizing_container_holds_the_largest_size_that_it_may_have(wanted, re
 
 
 def from_template(**spec):
-    return read_template({"metadata": None, "spec": spec}, namespace="ns", name="r", uid="u")
+    return read_template(
+        {"metadata": None, "spec": spec}, Metadata("r", "ns"), Admission()
+    ).stand_in
 
 
 def test_a_template_gets_the_api_servers_defaults():

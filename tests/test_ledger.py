@@ -11,7 +11,6 @@ from berth.api.quantity import MAX_AMOUNT
 from berth.api.wire import FrozenMap
 from berth.ledger.holds import Hold
 from berth.ledger.ledger import Ledger
-from berth.ledger.view import View
 from berth.scheduling.attempt import Attempt
 from tests import builders as make
 from tests.builders import GPU, HOST, ZONE
@@ -114,10 +113,10 @@ class LedgerAgainstModel(RuleBasedStateMachine):
     @invariant()
     def holds_the_same_objects(self):
         ledger, model = self.ledger, self.model
-        assert {node.name: node for node in ledger.nodes.nodes if node} == model.nodes
+        assert {node.name: node for node in ledger.nodes.records if node} == model.nodes
         assert ledger.nodes.count == ledger.nodes.present.sum() == len(model.nodes)
         assert dict(ledger.placements) == model.pods
-        assert {hold.key: hold for hold in ledger.holds.holds if hold} == model.holds
+        assert {hold.key: hold for hold in ledger.holds.records if hold} == model.holds
         in_use = {node for _, node, _ in model.pods.values()} | {
             h.node for h in model.holds.values()
         }
@@ -135,7 +134,8 @@ class LedgerAgainstModel(RuleBasedStateMachine):
     def offers_the_same_holds(self):
         holds = self.ledger.holds
         for pod in PODS[:4]:
-            usable = {holds.at(row).key for row in holds.usable(holds.owned_by(pod))}
+            rows = holds.rows_for(holds.owned_by(pod))
+            usable = {holds.at(row).key for row in rows if holds.takes_consumers[row]}
             assert usable == self.model.usable_holds(pod, self.ledger.catalog)
 
     @rule(asked=st.lists(pods, min_size=1, max_size=4))
@@ -155,7 +155,7 @@ class LedgerAgainstModel(RuleBasedStateMachine):
 
 
 def _verdicts(ledger, pod):
-    attempt = Attempt(pod, View(ledger, pod), PROFILE)
+    attempt = Attempt(ledger, pod, PROFILE)
     (rows,) = attempt.feasible.nonzero()
     scores = attempt.scores(rows) if len(rows) else {}
     return {

@@ -47,7 +47,7 @@ def test_a_gated_pod_is_left_alone_until_its_last_gate_goes():
 def test_a_pod_that_is_being_deleted_is_skipped():
     scene = Scene(node("n1"), pod("p"))
     plan = scene.edit("Pod", "p", metadata={"deletionTimestamp": "2027-01-01T00:00:00Z"}).decide()
-    assert (tried(plan), [each.name for each in plan.skipped]) == ([], ["p"])
+    assert (tried(plan), plan.notices[0].note) == ([], "skip schedule deleting pod: default/p")
 
 
 AVOIDS_PROD = {"topologyKey": HOST, "labelSelector": {}, "namespaceSelector": select(env="prod")}

@@ -5,7 +5,7 @@ from collections import Counter, deque
 
 from e2e.auditor.reading import amounts, condition, labels, name_of, requests
 from e2e.auditor.rules import broken_rule, ports_clash
-from e2e.auditor.world import Crowd, World, claimed_slot, held_slots
+from e2e.auditor.world import Crowd, World, claimed_slot, held_slots, insists, slot_size
 
 # Binds are written side by side, so one can be stored this many places from where it was decided.
 _REORDERING = 256
@@ -37,7 +37,7 @@ def audit(initial, changes, *, scheduler="berth", at_rest=True):
 
 
 def _binds(initial, changes, scheduler):
-    bound = {each["metadata"]["uid"] for each in initial if each["spec"].get("nodeName")}
+    bound = {each["metadata"]["uid"] for each in initial if each.get("spec", {}).get("nodeName")}
     for change, pod in changes:
         uid = pod["metadata"]["uid"]
         if pod["kind"] == "Pod" and pod["spec"].get("nodeName") and uid not in bound:
@@ -58,8 +58,14 @@ def _judge_bind(world, pod, arriving):
     slots = world.slots_on(name)
     if (key := claimed_slot(pod)) and not (key in slots and world.owns(pod, slots[key])):
         yield f"{where} took a slot that was not open to it"
-    if ports_clash(pod, [r["spec"]["template"] for r in slots.values() if not world.owns(pod, r)]):
+    if key is None and insists(pod):
+        yield f"{where} insisted on a Reservation and got none"
+    if ports_clash(
+        pod, [each["spec"]["template"] for other, each in slots.items() if other != key]
+    ):
         yield f"{where} took a reserved port"
+    if key in slots and not _fits_inside(world, pod, key, slots[key], name):
+        yield f"{where} overflows a Restricted slot"
 
     before = world.charged(name)
     world.apply("MODIFIED", pod)
@@ -72,12 +78,20 @@ def _judge_bind(world, pod, arriving):
 
 
 def _judge_record(world, reservation):
-    known = held_slots(world.reservations.get(reservation["metadata"]["uid"]))
-    known = {(slot["id"], slot["nodeName"]) for slot in known}
+    before = world.reservations.get(reservation["metadata"]["uid"], {})
+    known = {(slot["id"], slot["nodeName"]) for slot in held_slots(before)}
+    had_been_placed = "availableSince" in before.get("status", {})
     world.apply("MODIFIED", reservation)
-    for slot in held_slots(reservation):
+    slots, spec = held_slots(reservation), reservation["spec"]
+    if slots and len(slots) != spec["replicas"] and not had_been_placed:
+        yield f"{name_of(reservation)} was placed in part"
+    for key in spec.get("topology", {}).get("required", ()):
+        nodes = (world.nodes[each["nodeName"]] for each in slots if each["nodeName"] in world.nodes)
+        if len({labels(node).get(key) for node in nodes}) > 1:
+            yield f"{name_of(reservation)} spans more than one {key}"
+    for slot in slots:
         name = slot["nodeName"]
-        if (slot["id"], name) not in known and name in world.nodes:
+        if (slot["id"], name) not in known and name in world.nodes and "adopted" not in slot:
             if not _has_room(world, reservation, name):
                 yield f"{name_of(reservation)} promises room that {name} does not have"
             stand_in = _stand_in(reservation, slot["id"])
@@ -115,7 +129,9 @@ def _judge_reports(world, scheduler):
             yield f"{name} does not say how it stands"
         if status.get("phase") != "Available":
             continue
-        drawing = {pod for slot in status["slots"] for pod in world.consumers[uid, slot["id"]]}
+        drawing = {
+            pod for slot in status.get("slots", ()) for pod in world.consumers[uid, slot["id"]]
+        }
         if status.get("ownerCount", 0) != len(drawing & world.pods.keys()):
             yield f"{name} miscounts its consumers"
         for slot in held_slots(reservation):
@@ -128,29 +144,42 @@ def _judge_reports(world, scheduler):
 def _has_room(world, reservation, node):
     room = amounts(world.nodes.get(node, {}).get("status", {}).get("allocatable"))
     charged = world.charged(node)
-    return all(charged[name] <= room[name] for name in requests(reservation["spec"]["template"]))
+    return all(charged[name] <= room[name] for name in slot_size(reservation))
 
 
 def _a_node_for(world, pod):
-    wanted, crowds = requests(pod), _crowds(world, pod)
+    wanted, views = requests(pod), ([world.running], _crowds(world, pod))
     for name, node in world.nodes.items():
         if (name, "room") not in world.memo:  # The world is at rest, so this does not change.
             world.memo[name, "room"] = amounts(node["status"]["allocatable"]) - world.charged(name)
         own = [
             world.unused(key, each, name)
             for key, each in world.slots_on(name).items()
-            if _could_draw_on(world, pod, each)
+            if _could_draw_on(world, pod, each) and _fits_inside(world, pod, key, each, name)
         ]
         if any(wanted <= world.memo[name, "room"] + left for left in [Counter(), *own]):
             fits_really = world.used[name] + wanted <= amounts(node["status"]["allocatable"])
-            if fits_really and not broken_rule(world, pod, node, crowds):
+            if fits_really and not any(broken_rule(world, pod, node, each) for each in views):
                 return name
     return None
 
 
 def _could_draw_on(world, pod, reservation):
-    common = requests(pod).keys() & requests(reservation["spec"]["template"]).keys()
-    return world.owns(pod, reservation) and common != {"pods"}
+    """Only the plainest case is judged."""
+    spec = reservation["spec"]
+    common = requests(pod).keys() & requests(spec["template"]).keys()
+    is_plain = not (spec.get("taints") or spec.get("unschedulable") or spec.get("preAllocation"))
+    asks = any(key.startswith("berth.dev/") for key in pod["metadata"].get("annotations", ()))
+    return world.owns(pod, reservation) and common != {"pods"} and is_plain and not asks
+
+
+def _fits_inside(world, pod, key, reservation, node):
+    spec = reservation["spec"]
+    if spec.get("allocatePolicy") != "Restricted":
+        return True
+    restricted = spec.get("restrictedResources") or requests(spec["template"]).keys() - {"pods"}
+    left = world.unused(key, reservation, node)
+    return all(requests(pod)[name] <= left[name] for name in restricted)
 
 
 def _crowds(world, pod):

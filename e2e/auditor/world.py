@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 
-from e2e.auditor.reading import labels, requests, required_terms, selects
+from e2e.auditor.reading import amounts, labels, requests, required_terms, selects
 
 ALLOCATED = "berth.dev/reservation-allocated"
 
@@ -40,16 +40,22 @@ def _kind(pod):
 class World:
     def __init__(self):
         self.nodes, self.namespaces, self.pods, self.reservations = {}, {}, {}, {}
+        #: The owner references of every ReplicaSet and Job ever seen, by UID.
+        self.parents = {}
         self.running = Crowd()
         self.used = defaultdict(Counter)
         #: Every pod ever seen drawing on each (reservation UID, slot).
         self.consumers = defaultdict(set)
+        self.adopted = set()
         #: For answers that depend on the nodes alone.
         self.memo = {}
         self._slots_on = defaultdict(dict)
 
     def apply(self, change, manifest):
         meta, kind = manifest["metadata"], manifest["kind"]
+        if kind in ("ReplicaSet", "Job"):
+            self.parents[meta["uid"]] = meta.get("ownerReferences", [])
+            return
         finished = kind == "Pod" and manifest["status"].get("phase") in ("Succeeded", "Failed")
         store, key = {
             "Node": (self.nodes, meta["name"]),
@@ -69,17 +75,19 @@ class World:
                 del self._slots_on[slot["nodeName"]][key, slot["id"]]
             for slot in held_slots(new):
                 self._slots_on[slot["nodeName"]][key, slot["id"]] = new
+                self.consumers[key, slot["id"]].update(slot.get("adopted", ()))
+                self.adopted.update(slot.get("adopted", ()))
 
     def slots_on(self, node):
         """The Reservations that promise room there, by (UID, slot)."""
         return {
             key: reservation
             for key, reservation in self._slots_on[node].items()
-            if not (reservation["spec"]["allocateOnce"] and self.consumers[key])
+            if not (reservation["spec"]["allocateOnce"] and self.consumers[key] - self.adopted)
         }
 
     def unused(self, key, reservation, node):
-        left = requests(reservation["spec"]["template"])
+        left = slot_size(reservation)
         for uid, pod in self.running.on_node[node].items():
             if uid in self.consumers[key]:
                 left -= requests(pod)
@@ -91,8 +99,32 @@ class World:
         return sum(held, self.used[node])
 
     def owns(self, pod, reservation):
-        return pod["metadata"]["namespace"] == reservation["metadata"]["namespace"] and any(
-            selects(entry["labelSelector"], labels(pod)) for entry in reservation["spec"]["owners"]
+        meta, home = pod["metadata"], reservation["metadata"]["namespace"]
+        links = meta.get("ownerReferences", [])
+        links = links + [above for link in links for above in self.parents.get(link["uid"], ())]
+
+        def agree(wanted, found, fields):
+            return all(wanted.get(field) in (None, "", found.get(field)) for field in fields)
+
+        def matches(entry):
+            named = {entry.get(part, {}).get("namespace") for part in ("object", "controller")}
+            named = named - {None, ""} or (set() if "namespaceSelector" in entry else {home})
+            namespace = labels(self.namespaces.get(meta["namespace"], {}))
+            return (
+                named <= {meta["namespace"]}
+                and selects(entry.get("namespaceSelector", {}), namespace)
+                and selects(entry.get("labelSelector", {}), labels(pod))
+                and agree(entry.get("object", {}), meta, ("name", "uid"))
+                and (
+                    "controller" not in entry
+                    or any(
+                        agree(entry["controller"], each, ("kind", "name", "uid")) for each in links
+                    )
+                )
+            )
+
+        return (meta["namespace"] == home or insists(pod)) and any(
+            map(matches, reservation["spec"]["owners"])
         )
 
     def _move_pod(self, old, new):
@@ -119,3 +151,15 @@ def claimed_slot(pod):
         return claim["uid"], claim["slot"]
     except (KeyError, ValueError):
         return None
+
+
+def insists(pod):
+    """Whether it will take nothing but a Reservation."""
+    asks = {"berth.dev/reservation", "berth.dev/reservation-affinity"}
+    return bool(asks & pod["metadata"].get("annotations", {}).keys())
+
+
+def slot_size(reservation):
+    """Admission can add to a template, so the status may promise more than it says."""
+    promised = amounts(reservation["status"].get("slotSize"))
+    return requests(reservation["spec"]["template"]) | promised

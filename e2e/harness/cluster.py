@@ -102,10 +102,19 @@ class SandboxCluster(Cluster):
         super().__init__(api, kubectl, namespace)
         self.plane = plane
         self.berth = None
+        self.expects_tracebacks = False
 
-    def start_berth(self, *arguments):
+    def start_berth(self, *arguments, env=None):
         arguments = arguments or ("--no-leader-elect", "--sole-scheduler")
-        self.berth, self.berth_url = self.plane.start_berth(*arguments)
+        self.berth, self.berth_url = self.plane.start_berth(*arguments, env=env)
+
+    def restart_berth(self, *arguments, config=None, env=None):
+        if config:
+            path = self.plane.processes.folder / "config.json"
+            path.write_text(json.dumps(config))
+            arguments = (*arguments, f"--config={path}")
+        self.stop_berth()
+        self.start_berth("--no-leader-elect", "--sole-scheduler", *arguments, env=env)
 
     def stop_berth(self, how=signal.SIGKILL):
         berth, self.berth = self.berth, None

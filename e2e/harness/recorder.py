@@ -12,6 +12,8 @@ from e2e.auditor import audit
 from e2e.harness.api import eventually
 
 PATHS = {
+    "Job": "/apis/batch/v1/jobs",
+    "ReplicaSet": "/apis/apps/v1/replicasets",
     "Namespace": "/api/v1/namespaces",
     "Node": "/api/v1/nodes",
     "Pod": "/api/v1/pods",

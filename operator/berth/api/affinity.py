@@ -10,7 +10,9 @@ from pydantic import Field
 from berth.api.selectors import NOTHING, LabelSelector, NodeSelector, NodeSelectorTerm, Selector
 from berth.api.wire import CACHE_SIZE, Labels, shared, wire
 
-_REQUIRED = Field(alias="requiredDuringSchedulingIgnoredDuringExecution")
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+_REQUIRED = Field(alias=REQUIRED)
 _PREFERRED = Field(alias="preferredDuringSchedulingIgnoredDuringExecution")
 
 
@@ -110,6 +112,8 @@ class Spread(NamedTuple):
     min_domains: int = 1
     honours_affinity: bool = True
     honours_taints: bool = False
+    #: Whether a node that lacks the key is ruled out, or only skips this constraint.
+    needs_key: bool = True
 
 
 @lru_cache(maxsize=CACHE_SIZE)

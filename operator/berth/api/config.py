@@ -42,9 +42,18 @@ class QueueSettings(Settings):
     """How long an unschedulable pod waits for a relevant change before it is tried anyway."""
 
 
+class ReservationSettings(Settings):
+    move_after: Seconds = 10
+    """How long an unused slot stays on a node that its owners could not use."""
+    delete_ended_after: Seconds | None = None
+    """Delete Succeeded and Failed Reservations this long after they end. Unset, they stay: a
+    GitOps tool would create a deleted one again, and it would hold room again."""
+
+
 class Config(Settings):
     profiles: list[ProfileSettings] = []
     queue: QueueSettings = QueueSettings()
+    reservations: ReservationSettings = ReservationSettings()
     binds_in_flight: int = Field(default=64, ge=1, le=1024)
 
     @model_validator(mode="after")

@@ -23,12 +23,20 @@ def reservation_crd() -> dict[str, Any]:
         Reservation,
         plural="reservations",
         short_name="rsv",
+        subresources={
+            "scale": {
+                "specReplicasPath": ".spec.replicas",
+                "statusReplicasPath": ".status.replicas",
+            }
+        },
         columns=[
             _column("Phase", ".status.phase"),
             _column("Ready", f"{ready}.status"),
             _column("Node", ".status.nodeName"),
+            _column("Slots", ".status.replicas", "integer"),
             _column("Owners", ".status.ownerCount", "integer"),
             _column("TTL", ".spec.ttl"),
+            _column("Expires", ".spec.expires", wide=True),
             _column("Age", ".metadata.creationTimestamp", "date"),
             _column("Message", f"{ready}.message", wide=True),
         ],
@@ -36,7 +44,12 @@ def reservation_crd() -> dict[str, Any]:
 
 
 def _definition(
-    model: type[BaseModel], *, plural: str, short_name: str, columns: list[dict[str, Any]]
+    model: type[BaseModel],
+    *,
+    plural: str,
+    short_name: str,
+    columns: list[dict[str, Any]],
+    subresources: dict[str, Any],
 ) -> dict[str, Any]:
     schema = model.model_json_schema()
     root = _structural(schema, schema.pop("$defs"))
@@ -60,7 +73,7 @@ def _definition(
                     "name": VERSION,
                     "served": True,
                     "storage": True,
-                    "subresources": {"status": {}},
+                    "subresources": {"status": {}} | subresources,
                     "additionalPrinterColumns": columns,
                     "schema": {"openAPIV3Schema": root},
                 }
@@ -78,7 +91,8 @@ def _structural(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str
     if reference := schema.pop("$ref", None):
         schema = definitions[reference.rpartition("/")[2]] | schema
     schema.pop("title", None)
-    if schema.get("default") in (None, [], {}, ""):
+    # A stored default that says nothing only clutters `kubectl get -o yaml`.
+    if not schema.get("default"):
         schema.pop("default", None)
     if "description" in schema:
         schema["description"] = " ".join(schema["description"].split())

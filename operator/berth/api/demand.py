@@ -25,6 +25,10 @@ class HostPort(NamedTuple):
         )
 
 
+def ports_clash(these: Iterable[HostPort], those: tuple[HostPort, ...]) -> bool:
+    return any(mine.clashes(theirs) for mine in these for theirs in those)
+
+
 class Demand(NamedTuple):
     #: Includes one of the node's `pods`.
     requests: Resources
@@ -98,7 +102,7 @@ def _demand(
 
     defaulted = total(_SCORING_DEFAULTS)
     return Demand(
-        requests=to_resources(total({}) | {PODS: 1000}),
+        requests=to_resources(_max([total({}), {PODS: 1000}])),
         scoring_requests=to_resources({name: defaulted.get(name, 0) for name in (CPU, MEMORY)}),
         ports=tuple(
             HostPort(port.protocol or "TCP", port.host_port, port.host_ip or ANY_ADDRESS)

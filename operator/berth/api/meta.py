@@ -32,12 +32,12 @@ class Metadata:
     annotations: Labels = EMPTY
     owner_references: tuple[OwnerReference, ...] = ()
 
-    @property
-    def controller(self) -> OwnerReference | None:
-        for owner in self.owner_references:
-            if owner.controller:
-                return owner
-        return None
+
+def controller_among(owners: tuple[OwnerReference, ...]) -> OwnerReference | None:
+    for owner in owners:
+        if owner.controller:
+            return owner
+    return None
 
 
 @wire
@@ -50,3 +50,7 @@ class Object:
 def timestamp(seconds: float, timespec: str = "seconds") -> str:
     """Write a Unix time as the API server does."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
+
+
+def parse_timestamp(text: str) -> float:
+    return datetime.fromisoformat(text.upper()).timestamp()

@@ -27,7 +27,14 @@ class NodeImage:
 
 
 @wire
+class NodeCondition:
+    type: str
+    status: str = ""
+
+
+@wire
 class NodeStatus:
+    conditions: tuple[NodeCondition, ...] = ()
     allocatable: FrozenMap[str] = EMPTY
     images: tuple[NodeImage, ...] = ()
 
@@ -49,6 +56,8 @@ class Node:
     name: str
     labels: Labels
     cordoned: bool
+    #: It says that it is not ready, or it is being deleted. Pods heed only taints; slots, this too.
+    failing: bool
     taints: tuple[Taint, ...]
     allocatable: Resources
     #: Bytes, by each name of each image.
@@ -65,6 +74,8 @@ class Node:
             name=intern(manifest.metadata.name),
             labels=FrozenMap({intern(k): intern(v) for k, v in manifest.metadata.labels.items()}),
             cordoned=manifest.spec.unschedulable,
+            failing=manifest.metadata.deletion_timestamp is not None
+            or any(c.type == "Ready" and c.status != "True" for c in manifest.status.conditions),
             taints=shared(manifest.spec.taints),
             allocatable=_allocatable(manifest.status.allocatable),
             images=shared(FrozenMap(images)),

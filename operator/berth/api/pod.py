@@ -6,7 +6,7 @@ from typing import Self
 
 from berth.api.affinity import NodeAffinity, Spread, Term, compile_spread, compile_terms
 from berth.api.demand import HostPort, demand_of
-from berth.api.meta import GROUP, OwnerReference
+from berth.api.meta import GROUP, OwnerReference, controller_among
 from berth.api.pod_manifest import PodCondition, PodManifest
 from berth.api.quantity import Resources
 from berth.api.taints import Toleration
@@ -24,10 +24,14 @@ class Pod:
     resource_version: str
     generation: int
     labels: Labels
-    #: Once the pod is bound, only Berth's own are kept.
+    #: Dropped once the pod is bound, to save memory.
     annotations: Labels
-    controller: OwnerReference | None
+    #: The annotations under `berth.dev/`, which are always kept.
+    directives: Labels
+    owner_references: tuple[OwnerReference, ...]
     terminating: bool
+    #: It is not a real pod, but a template whose room is held.
+    stands_in: bool
 
     scheduler_name: str
     gates: tuple[str, ...]
@@ -54,15 +58,11 @@ class Pod:
     condition: PodCondition | None
 
     @classmethod
-    def read(cls, manifest: PodManifest, *, admitted: bool = True) -> Self:
-        """`admitted` is false for a manifest that has not passed through the API server."""
+    def read(cls, manifest: PodManifest, *, stands_in: bool = False) -> Self:
         meta, spec, status = manifest.metadata, manifest.spec, manifest.status
         namespace = intern(meta.namespace)
         labels = shared(meta.labels)
-        annotations = meta.annotations
-        if spec.node_name and annotations:
-            ours = {k: v for k, v in annotations.items() if k.startswith(f"{GROUP}/")}
-            annotations = FrozenMap(ours)
+        directives = {k: v for k, v in meta.annotations.items() if k.startswith(f"{GROUP}/")}
         affinity, constraints = spec.affinity, spec.topology_spread_constraints
         demand = demand_of(manifest)
         return cls(
@@ -72,8 +72,10 @@ class Pod:
             resource_version=meta.resource_version,
             generation=meta.generation,
             labels=labels,
-            annotations=annotations or EMPTY,
-            controller=shared(meta.controller) if meta.owner_references else None,
+            annotations=EMPTY if spec.node_name else meta.annotations,
+            directives=FrozenMap(directives) if directives else EMPTY,
+            owner_references=shared(meta.owner_references),
+            stands_in=stands_in,
             terminating=meta.deletion_timestamp is not None,
             scheduler_name=intern(spec.scheduler_name),
             gates=tuple([gate.name for gate in spec.scheduling_gates]),
@@ -89,13 +91,17 @@ class Pod:
             node_selector=shared(spec.node_selector) if spec.node_selector else EMPTY,
             node_affinity=shared(affinity.node_affinity) if affinity else None,
             tolerations=shared(spec.tolerations),
-            terms=compile_terms(affinity, namespace, None if admitted else labels)
+            terms=compile_terms(affinity, namespace, labels if stands_in else None)
             if affinity
             else (),
             spread=compile_spread(constraints, labels) if constraints else (),
             nominated_node=status.nominated_node_name,
             condition=None if spec.node_name else status.condition("PodScheduled"),
         )
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return controller_among(self.owner_references)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

@@ -92,7 +92,10 @@ class PodSpec:
     scheduler_name: str = ""
     scheduling_gates: tuple[Named, ...] = ()
     priority: int = 0
+    priority_class_name: str = ""
     preemption_policy: str = ""
+    runtime_class_name: str = ""
+    active_deadline_seconds: int = 0
     node_name: str = ""
     node_selector: Labels = EMPTY
     affinity: Affinity | None = None

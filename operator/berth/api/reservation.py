@@ -1,39 +1,93 @@
 """The Reservation resource. `crds/` is generated from these models."""
 
 from enum import StrEnum
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import ConfigDict, Field, TypeAdapter, WithJsonSchema
 
 from berth.api.duration import DURATION_PATTERN, parse_duration
-from berth.api.meta import DEFAULT_SCHEDULER_NAME, GROUP, Metadata
-from berth.api.schema import Condition, LabelSelector, Model, Timestamp, rules
+from berth.api.meta import DEFAULT_SCHEDULER_NAME, GROUP, Metadata, parse_timestamp
+from berth.api.owners import Name, Owner
+from berth.api.schema import Condition, LabelKey, LabelValue, Model, Timestamp, rules
 from berth.api.template_schema import TEMPLATE_SCHEMA
+from berth.api.topology import Topology
 from berth.api.wire import wire
 
 DEFAULT_TTL = "24h"
+MAX_REPLICAS = 5000
 MAX_LISTED_OWNERS = 100
+
+ORDER_LABEL = f"{GROUP}/reservation-order"
+ADOPTION_REQUIRED_LABEL = f"{GROUP}/pre-allocation-required"
+RESTRICTED_ANNOTATION = f"{GROUP}/reservation-restricted-options"
 
 #: On a pod, written with its Binding: the slot that it took.
 ALLOCATED_ANNOTATION = f"{GROUP}/reservation-allocated"
 
 
-class Owner(Model):
-    """Pods of the Reservation's namespace that may use it."""
+class SlotTaint(Model):
+    """Keeps out the owners that do not tolerate it in their reservation affinity."""
 
-    label_selector: LabelSelector
-    """The labels that such a pod has."""
+    key: LabelKey
+    """The taint's key."""
+    value: LabelValue = ""
+    """The taint's value."""
+    effect: Literal["NoSchedule", "NoExecute", "PreferNoSchedule"]
+    """NoSchedule and NoExecute both keep new consumers out. Nobody is evicted."""
+    time_added: Timestamp | None = None
+    """Accepted, and not read."""
+
+
+class PreAllocationPolicy(Model):
+    """How running pods are adopted."""
+
+    mode: str = Field(
+        default="Default",
+        max_length=16,
+        json_schema_extra=rules(
+            ("self == 'Default'", "Berth adopts only owners; list those pods in spec.owners")
+        ),
+    )
+    """Default, the only mode: owners are adopted."""
+    enable_multiple: bool = False
+    """Whether one slot adopts as many owners on its node as fit in it, instead of one."""
 
 
 class ReservationSpec(Model):
     """What to hold, for whom, and for how long."""
 
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "!has(self.restrictedResources) || self.allocatePolicy == 'Restricted'",
+                "restrictedResources needs allocatePolicy: Restricted",
+            )
+        )
+    )
+
     template: Annotated[dict[str, Any], WithJsonSchema(TEMPLATE_SCHEMA)]
-    """A pod template: the size, host ports and placement rules of the slot."""
+    """A pod template: the size, host ports and placement rules of one slot."""
+    replicas: int = Field(default=1, ge=0, le=MAX_REPLICAS)
+    """The number of slots. They are placed all or none, and so are those that a scale-up adds."""
+    topology: Topology | None = None
+    """Keeps the slots close together."""
     owners: list[Owner] = Field(min_length=1, max_length=32)
     """Who may use the room. A pod is an owner if any entry matches it."""
+    allocate_policy: Literal["Aligned", "Restricted", "Default", ""] = "Aligned"
+    """Aligned: an owner may add the node's free room to the slot. Restricted: it must fit inside
+    the slot. Default means Aligned."""
+    restricted_resources: list[Name] | None = Field(default=None, max_length=64)
+    """The resources to which Restricted applies. The default is all that the slot holds."""
+    unschedulable: bool = False
+    """Keeps the room, but takes only the owners that name this Reservation or tolerate that."""
+    taints: list[SlotTaint] = Field(default=[], max_length=32)
+    """Every owner must tolerate these in its berth.dev/reservation-affinity annotation."""
+    pre_allocation: bool = False
+    """Lays the slots over owners that are already running, to inherit their room when they end."""
+    pre_allocation_policy: PreAllocationPolicy | None = None
+    """How running pods are adopted."""
     allocate_once: bool = True
-    """If true, the slot ends with its first consumer. If false, as many owners as fit share it,
+    """If true, a slot ends with its first consumer. If false, as many owners as fit share it,
     and the room returns to the slot when they end."""
     ttl: str | None = Field(
         default=None,
@@ -43,12 +97,17 @@ class ReservationSpec(Model):
         ),
     )
     """How long the room is held, counted from status.availableSince, as in 90s or 1h30m. 0s is
-    for ever. The default is 24h."""
+    for ever. With neither ttl nor expires, it is 24h."""
+    expires: Timestamp | None = None
+    """When the Reservation ends, placed or not. The earlier of ttl and expires wins."""
 
-    @property
-    def lifetime(self) -> float | None:
-        """In seconds; None is for ever."""
-        return parse_duration(self.ttl or DEFAULT_TTL) or None
+    def deadline(self, available_since: float | None) -> float | None:
+        """When it expires, if that is known."""
+        ends = [parse_timestamp(self.expires)] if self.expires else []
+        lifetime = parse_duration(self.ttl or ("0s" if self.expires else DEFAULT_TTL))
+        if lifetime and available_since is not None:
+            ends.append(available_since + lifetime)
+        return min(ends, default=None)
 
 
 class Phase(StrEnum):
@@ -60,8 +119,8 @@ class Phase(StrEnum):
 
 
 class SlotState(StrEnum):
-    PENDING = "Pending"
     HELD = "Held"
+    LOST = "Lost"
     SPENT = "Spent"
     RELEASED = "Released"
 
@@ -74,8 +133,12 @@ class SlotStatus(Model):
     node_name: str | None = None
     """The node that it is on."""
     state: SlotState
-    """Pending while it has no node, then Held. Spent once an allocateOnce slot has had its
-    consumer; Released if the Reservation ended first."""
+    """Held, or Lost if its node was deleted. Spent once an
+    allocateOnce slot has had its consumer; Released if the Reservation ended first."""
+    adopted: list[str] | None = None
+    """The UIDs of the running pods that preAllocation laid it over."""
+    annotations: dict[str, str] | None = None
+    """What plugins recorded when it was placed."""
 
 
 class Consumer(Model):
@@ -96,13 +159,21 @@ class ReservationStatus(Model):
     """Pending until placed, then Available. Succeeded when every slot is spent, and Failed when
     it has expired; those two are final."""
     node_name: str | None = None
-    """The slot's node."""
+    """The node, if there is exactly one slot."""
+    replicas: int = 0
+    """The number of slots that are held or spent."""
     slots: list[SlotStatus] = []
     """Where the room is. Berth reads this back after a restart."""
+    slot_size: dict[str, str] | None = None
+    """The room in one slot. It is fixed when the first is placed."""
+    next_slot: int = 0
+    """The id that the next new slot will get. No id is used twice."""
     available_since: Timestamp | None = None
     """When the Reservation first became Available."""
+    ended_at: Timestamp | None = None
+    """When it succeeded or failed."""
     allocatable: dict[str, str] = {}
-    """The room that was reserved."""
+    """The room in all those slots together."""
     allocated: dict[str, str] = {}
     """What its consumers request of those resources. It can exceed allocatable, because an owner
     may add the node's free room."""
@@ -125,7 +196,7 @@ class ReservationStatus(Model):
 
 
 class Reservation(Model):
-    """Holds room on a node for pods that do not exist yet."""
+    """Holds room on nodes for pods that do not exist yet."""
 
     model_config = ConfigDict(
         json_schema_extra=rules(
@@ -133,7 +204,18 @@ class Reservation(Model):
                 "!has(oldSelf.status) || !has(oldSelf.status.availableSince)"
                 " || self.spec.template == oldSelf.spec.template",
                 "spec.template cannot change once the Reservation is placed; create a new one",
-            )
+            ),
+            (
+                "!has(oldSelf.status) || !has(oldSelf.status.availableSince)"
+                " || (has(self.spec.topology) == has(oldSelf.spec.topology)"
+                " && (!has(self.spec.topology) || self.spec.topology == oldSelf.spec.topology))",
+                "spec.topology cannot change once the Reservation is placed; create a new one",
+            ),
+            (
+                "!has(oldSelf.status) || !has(oldSelf.status.endedAt)"
+                " || self.spec.replicas == oldSelf.spec.replicas",
+                "the Reservation has ended and cannot be scaled; create a new one",
+            ),
         )
     )
 
@@ -150,6 +232,25 @@ class ReservationManifest:
     metadata: Metadata
     spec: dict[str, Any]
     status: ReservationStatus | None = None
+
+    @property
+    def phase(self) -> Phase:
+        return self.status.phase if self.status else Phase.PENDING
+
+    @property
+    def was_placed(self) -> bool:
+        return self.status is not None and self.status.available_since is not None
+
+    @property
+    def wishes(self) -> object:
+        """All that its user controls."""
+        meta = self.metadata
+        return self.spec, meta.labels, meta.annotations, meta.deletion_timestamp
+
+    @property
+    def placement(self) -> object:
+        """The parts of the spec that are fixed once it is placed."""
+        return self.spec.get("template"), self.spec.get("topology")
 
     @property
     def scheduler_name(self) -> str:
@@ -179,6 +280,6 @@ class SlotKey(NamedTuple):
         allocated = _ALLOCATED.validate_json(text)
         return cls(allocated.uid, allocated.slot)
 
-    def annotation(self, reservation: Metadata) -> str:
-        allocated = _Allocated(reservation.namespace, reservation.name, self.uid, self.slot)
+    def annotation(self, namespace: str, name: str) -> str:
+        allocated = _Allocated(namespace, name, self.uid, self.slot)
         return _ALLOCATED.dump_json(allocated).decode()

@@ -27,7 +27,7 @@ class Requirement:
                 return value is not None
             case "DoesNotExist":
                 return value is None
-            case "Gt" | "Lt" if value is not None and _is_int64(value):
+            case "Gt" | "Lt" if value is not None and _is_int64(value) and self.well_formed:
                 bound = int(self.values[0])
                 return int(value) > bound if self.operator == "Gt" else int(value) < bound
         return False

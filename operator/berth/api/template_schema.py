@@ -6,6 +6,8 @@ so that a workload's template can be pasted in whole.
 
 from typing import Any
 
+from berth.api.schema import rules
+
 
 def _open(description: str, required: tuple[str, ...] = (), **fields: Any) -> dict[str, Any]:
     return {
@@ -70,5 +72,18 @@ TEMPLATE_SCHEMA = _open(
             "description": "The Berth that serves this object. The default is berth.",
             "maxLength": 253,
         },
+        priorityClassName={
+            "type": "string",
+            "description": "Gives the priority, as for a pod.",
+            "maxLength": 253,
+        }
+        | rules(
+            (
+                "!self.startsWith('system-')",
+                "system-* priority classes are for Kubernetes' own pods",
+            )
+        ),
+        priority={"type": "integer", "description": "Not allowed; use priorityClassName."}
+        | rules(("self == 0", "a priority cannot be given as a number; use priorityClassName")),
     ),
 )

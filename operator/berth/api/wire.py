@@ -4,11 +4,12 @@ They are immutable and hashable, so that the replicas of a workload share one co
 and anything derived from a part can be cached by it.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar, dataclass_transform
 
-from pydantic import ConfigDict, GetCoreSchemaHandler, ValidationError, with_config
+from pydantic import ConfigDict, GetCoreSchemaHandler, TypeAdapter, ValidationError, with_config
 from pydantic.alias_generators import to_camel
 from pydantic_core import CoreSchema, core_schema
 
@@ -55,12 +56,30 @@ def shared(value: T) -> T:
     return _first_seen(value)  # type: ignore[no-any-return]
 
 
+_PLAINER = {
+    "tuple_type": "must be a list",
+    "dataclass_type": "must be an object",
+    "model_type": "must be an object",
+    "unexpected_keyword_argument": "there is no such field",
+    "extra_forbidden": "there is no such field",
+}
+
+
 def describe(error: ValueError) -> str:
     """Say in one line what is wrong with an object, without quoting the object."""
     if not isinstance(error, ValidationError):
         return str(error)
     faults = [
-        (".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, "))
+        (".".join(map(str, fault["loc"])), _PLAINER.get(fault["type"], fault["msg"]))
         for fault in error.errors()[:3]
     ]
-    return "; ".join(f"{path}: {message}" if path else message for path, message in faults)
+    lines = (f"{path}: {message}" if path else message for path, message in faults)
+    return "; ".join(lines).replace("Value error, ", "")
+
+
+_TEXT_MAP = TypeAdapter(Labels)
+
+
+def text_map(items: Mapping[str, str]) -> Labels:
+    """Check what a plugin wants written. Raises ValueError unless it is all text."""
+    return _TEXT_MAP.validate_python(items) if items else EMPTY

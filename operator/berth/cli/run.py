@@ -31,10 +31,15 @@ def run(
     listen: Annotated[
         str, Option(metavar="HOST:PORT", help="Where /livez, /readyz and /metrics are served.")
     ] = "127.0.0.1:8080",
+    debug_listen: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="Serve the debug routes, with no authentication."),
+    ] = None,
     log_level: LogLevel = LogLevel.INFO,
 ) -> None:
     """Run the scheduler."""
     address = _address(listen, "--listen")
+    debug_address = _address(debug_listen, "--debug-listen") if debug_listen else None
 
     import uvloop
 
@@ -46,7 +51,13 @@ def run(
     settings = (load_config(config) if config else Config()).serving(scheduler_name or [])
     configure_logging(log_level)
     options = Options(
-        kubeconfig, context, settings, Address(*address), leader_elect, sole_scheduler
+        kubeconfig,
+        context,
+        settings,
+        Address(*address),
+        debug_address and Address(*debug_address),
+        leader_elect,
+        sole_scheduler,
     )
     uvloop.run(run_operator(options))
 

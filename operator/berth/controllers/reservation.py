@@ -5,82 +5,111 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from berth.api.meta import GROUP, VERSION
-from berth.api.reservation import Phase, ReservationStatus
-from berth.kube.client import Client
-from berth.kube.events import Events, Subject
-from berth.kube.paths import reservation_path
-from berth.kube.writer import Writer
-from berth.scheduling.booking import Booking
-from berth.scheduling.cluster import Cluster
-from berth.scheduling.reservation_status import reservation_status
+import structlog
 
-# Timers run on the monotonic clock and deadlines on the wall clock, which can be set.
-_LONGEST_TIMER = 60.0
+from berth.api.meta import GROUP, VERSION, parse_timestamp
+from berth.api.reservation import ReservationManifest, ReservationStatus
+from berth.controllers.timers import Timers
+from berth.kube.client import Client
+from berth.kube.paths import reservation_path
+from berth.kube.writers import Writers
+from berth.scheduling.plan import Subject
+from berth.scheduling.reservations.book import Reservations
+from berth.scheduling.reservations.review import review
+from berth.scheduling.reservations.status import reservation_status
+
+log = structlog.get_logger()
+
+# A status lists every slot. This pause after each keeps a large one to a small share of the CPU.
+_PAUSE_PER_SLOT = 0.0002
 
 
 class ReservationReconciler:
     def __init__(
-        self,
-        client: Client,
-        cluster: Cluster,
-        writer: Writer,
-        events: Events,
-        on_change: Callable[[], None],
+        self, client: Client, book: Reservations, writers: Writers, on_change: Callable[[], None]
     ) -> None:
-        self._client, self._cluster, self._writer, self._events = client, cluster, writer, events
+        self._client, self._book, self._writers = client, book, writers
         self._on_change = on_change
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._timers = Timers(self.wake)
 
     def wake(self, uid: str) -> None:
         """Ask for a Reservation to be reconciled before the next cycle."""
-        self._cluster.reservations.mark_changed(uid)
+        self._book.mark_changed(uid)
         self._on_change()
 
     def reconcile_changed(self) -> None:
-        reservations, now = self._cluster.reservations, time.time()
-        for uid in reservations.take_changed():
-            if timer := self._timers.pop(uid, None):
-                timer.cancel()
-            if booking := reservations.bookings.get(uid):
-                reservations.review(booking, now)
-                if booking.deadline is not None and not booking.expired:
-                    delay = min(booking.deadline - now, _LONGEST_TIMER)
-                    self._timers[uid] = asyncio.get_running_loop().call_later(delay, self.wake, uid)
-                self._writer.submit(uid, partial(self._write_status, uid))
+        book, now = self._book, time.time()
+        for uid, needs_review in book.take_changed().items():
+            booking = book.bookings.get(uid)
+            if booking is None:
+                self._timers.set(uid, self._clean_up(book.ended.get(uid), now))
+                continue
+            if needs_review:
+                try:
+                    self._timers.set(uid, review(book, booking, now))
+                except Exception:  # A plugin's fault with one must not stop the others.
+                    log.exception(
+                        "cannot review a Reservation", name=booking.manifest.metadata.name
+                    )
+            writer = self._writers.records if booking.awaits_record else self._writers.reports
+            writer.submit(uid, partial(self._write_status, uid))
+
+    def _clean_up(self, ended: ReservationManifest | None, now: float) -> float | None:
+        """Return when an ended Reservation is due to be deleted, if that is still to come."""
+        delay = self._book.settings.delete_ended_after
+        if delay is None or not (ended and ended.status and ended.status.ended_at):
+            return None
+        due = parse_timestamp(ended.status.ended_at) + delay
+        if now < due:
+            return due
+        self._writers.reports.submit(ended.metadata.uid, partial(self._delete, ended))
+        return None
+
+    async def _delete(self, ended: ReservationManifest) -> None:
+        options = {"preconditions": {"uid": ended.metadata.uid}}
+        await self._client.request("DELETE", reservation_path(ended.metadata), options)
 
     async def _write_status(self, uid: str) -> None:
-        booking = self._cluster.reservations.bookings.get(uid)
+        booking = self._book.bookings.get(uid)
         if booking is None:
             return
-        before, meta = booking.stored, booking.manifest.metadata
-        status = reservation_status(booking, self._cluster.ledger, time.time())
-        if status == before or not status.conditions:  # With none, it has not had its turn yet.
-            return
-        body = {
-            "apiVersion": f"{GROUP}/{VERSION}",
-            "kind": "Reservation",
-            # A slot's node is a record: it must not land on a spec that it was not chosen for.
-            "metadata": {"name": meta.name, "uid": uid, "resourceVersion": meta.resource_version},
-            "status": status.model_dump(mode="json", exclude_none=True),
-        }
-        await self._client.request("PUT", f"{reservation_path(meta)}/status", body)
-        self._announce(booking, before, status)
+        manifest, before = booking.manifest, booking.stored
+        meta = manifest.metadata
+        status = reservation_status(booking, self._book.ledger, time.time())
+        if status != before and status.conditions:  # With none, it has not had its turn yet.
+            body = {
+                "apiVersion": f"{GROUP}/{VERSION}",
+                "kind": "Reservation",
+                # A slot's node is a record: it must not land on a spec that it was not chosen for.
+                "metadata": {
+                    "name": meta.name,
+                    "uid": uid,
+                    "resourceVersion": meta.resource_version,
+                },
+                "status": status.model_dump(mode="json", exclude_none=True),
+            }
+            await self._client.request("PUT", f"{reservation_path(meta)}/status", body)
+            self._announce(manifest, before, status)
+        if len(status.slots) > 10:
+            await asyncio.sleep(len(status.slots) * _PAUSE_PER_SLOT)
 
     def _announce(
-        self, booking: Booking, before: ReservationStatus, after: ReservationStatus
+        self, manifest: ReservationManifest, before: ReservationStatus, after: ReservationStatus
     ) -> None:
-        meta, reporter = booking.manifest.metadata, booking.manifest.scheduler_name
-        subject = Subject(
-            f"{GROUP}/{VERSION}", "Reservation", meta.namespace, meta.name, meta.uid, reporter
+        events, subject = (
+            self._writers.events,
+            Subject.reservation(manifest.metadata, manifest.scheduler_name),
         )
         said = {(each.type, each.message) for each in before.conditions}
         for condition in after.conditions:
-            if (condition.type, condition.message) in said:
+            kind, reason, message = condition.type, condition.reason, condition.message
+            if (kind, message) in said or reason == "Pending":
                 continue
-            if condition.type == "Scheduled" and condition.status == "True":
-                self._events.normal(subject, "Scheduled", "Binding", condition.message)
-            elif condition.type == "Scheduled":
-                self._events.failed_scheduling(subject, condition.message)
-            elif after.phase in (Phase.SUCCEEDED, Phase.FAILED):
-                self._events.normal(subject, condition.reason, "Releasing", condition.message)
+            if kind == "Scheduled" and condition.status == "True":
+                events.normal(subject, "Scheduled", "Binding", message)
+            elif kind == "Scheduled":
+                events.warning(subject, "FailedScheduling", message)
+            elif after.ended:
+                events.normal(subject, reason, "Releasing", message)
+            elif reason in ("NodeUnusable", "RoomTaken"):
+                events.warning(subject, reason, message)

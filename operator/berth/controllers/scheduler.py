@@ -4,30 +4,29 @@ import asyncio
 import gc
 import time
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
 
 import structlog
 
 from berth.api.config import Config
-from berth.api.pod import Pod
-from berth.api.pod_manifest import PodManifest
 from berth.controllers.reservation import ReservationReconciler
-from berth.kube import events, feeds
 from berth.kube.binder import Binder
 from berth.kube.client import Client
+from berth.kube.feeds import feeds_in_order
 from berth.kube.informer import Informer
 from berth.kube.pod_status import PodStatus
-from berth.kube.writer import Writer
-from berth.scheduling.cluster import SCHEDULER_ERROR, Cluster
+from berth.kube.writers import Writers
+from berth.plugins.hooks import Background
+from berth.plugins.protocols import Change
+from berth.scheduling.cluster import Cluster
 from berth.scheduling.cycle import Cycle
-from berth.scheduling.plan import Bind, Plan
+from berth.scheduling.diagnosis import SCHEDULER_ERROR
+from berth.scheduling.plan import Bind, Plan, Subject
 from berth.scheduling.queue import SWEEP_INTERVAL
 from berth.server.metrics import Metrics
 
 log = structlog.get_logger()
 
-_WRITES_IN_FLIGHT = 32
+_PLUGIN_RESTART_SECONDS = 5
 
 
 class Scheduler:
@@ -35,50 +34,39 @@ class Scheduler:
         self,
         client: Client,
         config: Config,
-        cluster: Cluster,
+        cycle: Cycle,
         metrics: Metrics,
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self._cluster, self._metrics, self._tasks = cluster, metrics, tasks
+        self._cluster: Cluster = cycle.cluster
+        self._cycle, self._metrics, self._tasks = cycle, metrics, tasks
         self._max_binds = config.binds_in_flight
-        self._cycle = Cycle(cluster)
         self._news = asyncio.Event()
+        self.is_scheduling = False
         self._stopping = False
 
-        self._binder = Binder(
-            client,
-            cluster,
-            self._cycle,
-            tasks,
-            on_bound=self._bound,
-            on_failed=self._waits,
-            on_idle=self._news.set,
-        )
-        # Owners wait for a slot's record, so only reports and events give way to binds.
-        records = Writer(tasks, lambda: _WRITES_IN_FLIGHT)
-        reports = Writer(tasks, self._spare_width)
-        notes = Writer(tasks, self._spare_width, max_backlog=events.MAX_BACKLOG)
-        self._writers = (records, reports, notes)
-        self._events = events.Events(client, notes)
-        self._pod_status = PodStatus(client, cluster, reports)
-        self.reservations = ReservationReconciler(
-            client, cluster, records, self._events, self._news.set
-        )
-
-        self._context = [Informer(client, f, self._news.set) for f in feeds.context_feeds(cluster)]
-        pods = replace(feeds.pod_feed(cluster), on_set=self._see_pod)
-        self._pods = Informer(client, pods, self._news.set)
+        cluster, wake = self._cluster, self._news.set
+        self._binder = Binder(client, cluster, cycle, tasks, on_bound=self._bound, on_idle=wake)
+        self._writers = Writers(client, tasks, self._is_binding)
+        self._pod_status = PodStatus(client, cluster, self._writers.reports)
+        self.reservations = ReservationReconciler(client, cluster.reservations, self._writers, wake)
+        self._stages = [
+            [Informer(client, feed, wake) for feed in stage] for stage in feeds_in_order(cluster)
+        ]
 
     def problems(self) -> list[str]:
-        informers: list[Informer[Any]] = [*self._context, self._pods]
         return [
             each.problem or f"still listing {each.kind}"
-            for each in informers
+            for stage in self._stages
+            for each in stage
             if each.problem or not each.synced.is_set()
         ]
 
     async def run(self) -> None:
         await self._sync()
+        for profile in self._cluster.profiles.values():
+            for plugin in profile.having(Background):
+                self._tasks.create_task(self._keep_running(plugin))
         while not self._stopping:
             self._news.clear()
             self.reservations.reconcile_changed()
@@ -97,17 +85,18 @@ class Scheduler:
         self._stopping = True
         deadline = time.monotonic() + patience
         while time.monotonic() < deadline:
-            if not self._binder.in_flight and not any(self._writers):
+            if not self._binder.in_flight and self._writers.idle:
                 break
             await asyncio.sleep(0.01)
 
     async def _sync(self) -> None:
-        for informers in (self._context, [self._pods]):
-            for informer in informers:
+        for stage in self._stages:
+            for informer in stage:
                 self._tasks.create_task(informer.run())
-            for informer in informers:
+            for informer in stage:
                 await informer.synced.wait()
         gc.freeze()  # What exists now is mostly long-lived; collections need not walk it again.
+        self.is_scheduling = True
         cluster = self._cluster
         log.info(
             "scheduling",
@@ -118,35 +107,37 @@ class Scheduler:
             holds=len(cluster.ledger.holds),
         )
 
-    def _see_pod(self, manifest: PodManifest) -> None:
-        self._cluster.set_pod(Pod.read(manifest))
-        self._pod_status.refresh(manifest.metadata.uid)
+    async def _keep_running(self, plugin: Background) -> None:
+        def wake() -> None:
+            self._cluster.surprise(Change.PLUGIN)
+            self._news.set()
+
+        while True:
+            try:
+                return await plugin.run(wake)
+            except Exception:
+                log.exception("a plugin's task failed", plugin=type(plugin).__name__)
+            await asyncio.sleep(_PLUGIN_RESTART_SECONDS)
 
     def _carry_out(self, plan: Plan) -> None:
+        events = self._writers.events
         for bind in plan.binds:
             self._binder.start(bind)
-        for wait in plan.waits:
-            self._waits(wait.pod)
-        for pod in plan.skipped:
-            self._events.failed_scheduling(events.about(pod), f"skip schedule deleting pod: {pod}")
+        for pod, diagnosis in plan.waits:
+            result = "error" if diagnosis.reason == SCHEDULER_ERROR else "unschedulable"
+            self._metrics.attempt(result, pod.scheduler_name)
+            events.warning(Subject.pod(pod), "FailedScheduling", diagnosis.message)
+        for uid in plan.restate:
+            self._pod_status.refresh(uid)
+        for notice in plan.notices:
+            events.warning(*notice)
         for pod, error in plan.errors:
-            log.error("an attempt failed", pod=str(pod), exc_info=error)
+            log.error("a plugin failed", pod=str(pod), exc_info=error)
 
     def _bound(self, bind: Bind) -> None:
         log.debug("bound", pod=str(bind.pod), node=bind.spot.node)
         self._metrics.attempt("scheduled", bind.pod.scheduler_name)
-        self._events.scheduled(events.about(bind.pod), bind.spot.node)
+        self._writers.events.scheduled(Subject.pod(bind.pod), bind.spot.node)
 
-    def _waits(self, pod: Pod) -> None:
-        diagnosis = self._cluster.diagnoses.get(pod.uid)
-        if diagnosis is None:  # It was woken and placed later in the same cycle.
-            return
-        result = "error" if diagnosis.reason == SCHEDULER_ERROR else "unschedulable"
-        self._metrics.attempt(result, pod.scheduler_name)
-        self._pod_status.refresh(pod.uid)
-        self._events.failed_scheduling(events.about(pod), diagnosis.message)
-
-    def _spare_width(self) -> int:
-        """While pods queue for the API server, other writes only trickle."""
-        busy = self._cluster.queue.has_ready() or 2 * self._binder.in_flight > self._max_binds
-        return 1 if busy else _WRITES_IN_FLIGHT
+    def _is_binding(self) -> bool:
+        return self._cluster.queue.has_ready() or 2 * self._binder.in_flight > self._max_binds

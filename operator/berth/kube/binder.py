@@ -29,12 +29,11 @@ class Binder:
         tasks: asyncio.TaskGroup,
         *,
         on_bound: Callable[[Bind], None],
-        on_failed: Callable[[Pod], None],
         on_idle: Callable[[], None],
     ) -> None:
         """`on_idle` is called whenever there may be something new for a cycle to do."""
         self._client, self._cluster, self._cycle, self._tasks = client, cluster, cycle, tasks
-        self._on_bound, self._on_failed, self._on_idle = on_bound, on_failed, on_idle
+        self._on_bound, self._on_idle = on_bound, on_idle
         self.in_flight = 0
 
     def start(self, bind: Bind) -> None:
@@ -83,7 +82,6 @@ class Binder:
         if self._cluster.is_assumed(pod.uid):
             log.warning("a bind failed", pod=str(pod), node=bind.spot.node, why=str(error))
             self._cluster.bind_failed(pod.uid, f"Binding rejected: {error}", time.time())
-            self._on_failed(pod)
             self._on_idle()
 
     async def _node_of(self, pod: Pod) -> str | None:

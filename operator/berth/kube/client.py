@@ -20,6 +20,7 @@ from kubernetes_asyncio.client.rest import RESTClientObject
 from pydantic_core import from_json, to_json
 
 from berth.errors import BerthError
+from berth.kube.decoding import decode
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -107,7 +108,7 @@ class Client:
             raise self._no_reply(error) from error
 
     async def get(self, path: str) -> Any:
-        return from_json(await self.request("GET", path))
+        return decode(await self.request("GET", path))
 
     @asynccontextmanager
     async def stream(

@@ -5,32 +5,16 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from berth.api.meta import timestamp
-from berth.api.pod import Pod
 from berth.kube.client import MERGE_PATCH, ApiError, Client
 from berth.kube.writer import Writer
+from berth.scheduling.plan import Subject
 
 MAX_BACKLOG = 50_000
 _MAX_NOTE_BYTES = 1024
 _MAX_SERIES = 20_000
 _SERIES_INTERVAL = 60
-
-
-class Subject(NamedTuple):
-    """What an event is about, and which scheduler name reports it."""
-
-    api_version: str
-    kind: str
-    namespace: str
-    name: str
-    uid: str
-    reporter: str
-
-
-def about(pod: Pod) -> Subject:
-    return Subject("v1", "Pod", pod.namespace, pod.name, pod.uid, pod.scheduler_name)
 
 
 @dataclass(slots=True)
@@ -56,19 +40,16 @@ class Events:
         note = f"Successfully assigned {subject.namespace}/{subject.name} to {node}"
         self.normal(subject, "Scheduled", "Binding", note)
 
-    def failed_scheduling(self, subject: Subject, note: str) -> None:
-        self.warning(subject, "FailedScheduling", "Scheduling", note)
-
     def normal(self, subject: Subject, reason: str, action: str, note: str) -> None:
         self._submit(_Series(subject, "Normal", reason, action, note, time.time_ns()))
 
-    def warning(self, subject: Subject, reason: str, action: str, note: str) -> None:
+    def warning(self, subject: Subject, reason: str, note: str) -> None:
         key = (subject.uid, reason)
         series = self._warnings.pop(key, None)
         if series and series.note == note:
             series.count += 1
         else:
-            series = _Series(subject, "Warning", reason, action, note, time.time_ns())
+            series = _Series(subject, "Warning", reason, "Scheduling", note, time.time_ns())
         self._warnings[key] = series
         if len(self._warnings) > _MAX_SERIES:
             self._warnings.popitem(last=False)

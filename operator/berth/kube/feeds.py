@@ -1,20 +1,45 @@
 """Which objects the engine reads, and where each goes."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+from berth.api.admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
 from berth.api.meta import Object
 from berth.api.node import Node, NodeManifest
 from berth.api.pod import UNFINISHED, Pod
 from berth.api.pod_manifest import PodManifest
 from berth.api.reservation import ReservationManifest
+from berth.api.selectors import Selector
 from berth.api.workloads import PlainSelecting, Selecting
-from berth.kube.informer import Feed
+from berth.kube.informer import Feed, Stored
 from berth.kube.paths import BERTH_API
+from berth.ledger.catalog import Controller
+from berth.plugins.protocols import Change
 from berth.scheduling.cluster import Cluster
 
+T = TypeVar("T", bound=Stored)
 
-def context_feeds(cluster: Cluster) -> list[Feed[Any]]:
-    """List these before the pods: a pod's claim on a Reservation is judged against them."""
+
+def feeds_in_order(cluster: Cluster) -> list[list[Feed[Any]]]:
+    """Each stage is listed before the next, whose objects are judged against it."""
+    reservations = Feed(
+        f"{BERTH_API}/reservations",
+        ReservationManifest,
+        cluster.reservations.observe,
+        cluster.reservations.forget,
+        if_not_served="the Reservation CRD is missing; run kubectl apply --server-side -k crds",
+    )
+    pods = Feed(
+        "/api/v1/pods",
+        PodManifest,
+        lambda pod: cluster.set_pod(Pod.read(pod)),
+        lambda _, __, uid: cluster.remove_pod(uid),
+        field_selector=UNFINISHED,
+    )
+    return [[*_surroundings(cluster), *_policies(cluster)], [reservations], [pods]]
+
+
+def _surroundings(cluster: Cluster) -> list[Feed[Any]]:
     catalog = cluster.ledger.catalog
     return [
         Feed(
@@ -30,13 +55,6 @@ def context_feeds(cluster: Cluster) -> list[Feed[Any]]:
             lambda _, name, __: cluster.set_namespace(name, None),
         ),
         Feed(
-            f"{BERTH_API}/reservations",
-            ReservationManifest,
-            cluster.reservations.observe,
-            lambda _, __, uid: cluster.reservations.forget(uid),
-            if_not_served="the Reservation CRD is missing; run kubectl apply --server-side -k crds",
-        ),
-        Feed(
             "/api/v1/services",
             PlainSelecting,
             lambda s: catalog.set_service(s.metadata.namespace, s.metadata.name, s.selector),
@@ -45,30 +63,61 @@ def context_feeds(cluster: Cluster) -> list[Feed[Any]]:
         _controllers(cluster, "v1", "ReplicationController", PlainSelecting),
         _controllers(cluster, "apps/v1", "ReplicaSet", Selecting),
         _controllers(cluster, "apps/v1", "StatefulSet", Selecting),
+        _controllers(cluster, "batch/v1", "Job", Object),
     ]
 
 
-def pod_feed(cluster: Cluster) -> Feed[PodManifest]:
-    return Feed(
-        "/api/v1/pods",
-        PodManifest,
-        lambda pod: cluster.set_pod(Pod.read(pod)),
-        lambda _, __, uid: cluster.remove_pod(uid),
-        field_selector=UNFINISHED,
-    )
-
-
 def _controllers(
-    cluster: Cluster, api_version: str, kind: str, model: type[Selecting | PlainSelecting]
+    cluster: Cluster, api_version: str, kind: str, model: type[Selecting | PlainSelecting | Object]
 ) -> Feed[Any]:
-    selectors = cluster.ledger.catalog.controller_selectors
-
-    def on_set(controller: Selecting | PlainSelecting) -> None:
-        meta = controller.metadata
-        selectors[api_version, kind, meta.namespace, meta.name] = controller.selector
+    def on_set(stored: Selecting | PlainSelecting | Object) -> None:
+        meta = stored.metadata
+        selector = Selector() if isinstance(stored, Object) else stored.selector
+        key = (api_version, kind, meta.namespace, meta.name)
+        cluster.set_controller(key, Controller(selector, meta.owner_references))
 
     def on_delete(namespace: str, name: str, _: str) -> None:
-        selectors.pop((api_version, kind, namespace, name), None)
+        cluster.set_controller((api_version, kind, namespace, name), None)
 
     root = "/api" if api_version == "v1" else "/apis"
     return Feed(f"{root}/{api_version}/{kind.lower()}s", model, on_set, on_delete)
+
+
+def _policies(cluster: Cluster) -> list[Feed[Any]]:
+    admission, changed = cluster.ledger.catalog.admission, cluster.reservations.admission_changed
+    return [
+        _mirror(
+            "/apis/scheduling.k8s.io/v1/priorityclasses",
+            PriorityClass,
+            admission.priority_classes,
+            changed,
+        ),
+        _mirror(
+            "/apis/node.k8s.io/v1/runtimeclasses", RuntimeClass, admission.runtime_classes, changed
+        ),
+        _mirror("/api/v1/limitranges", LimitRange, admission.limit_ranges, changed),
+        _mirror(
+            "/api/v1/resourcequotas",
+            ResourceQuota,
+            admission.quotas,
+            lambda _: cluster.queue.wake(Change.QUOTA),
+        ),
+    ]
+
+
+def _mirror(
+    path: str, model: type[T], store: dict[str, dict[str, T]], changed: Callable[[str], None]
+) -> Feed[T]:
+    """Keeps the objects as they are, by namespace and name."""
+
+    def on_set(stored: T) -> None:
+        store.setdefault(stored.metadata.namespace, {})[stored.metadata.name] = stored
+        changed(stored.metadata.namespace)
+
+    def on_delete(namespace: str, name: str, _: str) -> None:
+        del store[namespace][name]
+        if not store[namespace]:
+            del store[namespace]
+        changed(namespace)
+
+    return Feed(path, model, on_set, on_delete)

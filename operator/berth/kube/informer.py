@@ -7,11 +7,11 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import structlog
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import from_json
 
 from berth.api.meta import Metadata, Object
 from berth.api.wire import describe, wire
 from berth.kube.client import ApiError, Client
+from berth.kube.decoding import decode
 from berth.kube.retry import retrying
 
 log = structlog.get_logger()
@@ -184,7 +184,7 @@ class Informer(Generic[T]):
 
     def _loosely(self, text: bytes) -> Any:
         try:
-            return from_json(text)
+            return decode(text)
         except ValueError as error:
             raise ApiError(0, f"the reply is not JSON: {error}") from error
 

@@ -1,6 +1,10 @@
 """Facts that rules look up but that no plan changes, and that therefore do not fork."""
 
+from typing import NamedTuple
+
+from berth.api.admission import Admission
 from berth.api.meta import OwnerReference
+from berth.api.pod import Pod
 from berth.api.selectors import Selector
 from berth.api.wire import Labels
 from berth.ledger.tags import TagIndex, label_tags, selector_anchors
@@ -8,14 +12,45 @@ from berth.ledger.tags import TagIndex, label_tags, selector_anchors
 #: A controller's apiVersion, kind, namespace and name.
 ControllerKey = tuple[str, str, str, str]
 
+#: The controllers that are read, by apiVersion and kind.
+KNOWN_CONTROLLERS = {
+    ("v1", "ReplicationController"),
+    ("apps/v1", "ReplicaSet"),
+    ("apps/v1", "StatefulSet"),
+    ("batch/v1", "Job"),
+}
+
+
+class Controller(NamedTuple):
+    #: What its pods are spread by. A Job has none.
+    selector: Selector
+    owner_references: tuple[OwnerReference, ...]
+
 
 class Catalog:
     def __init__(self) -> None:
         #: Change it through `Ledger.set_namespace`, because counts depend on it.
         self.namespace_labels: dict[str, Labels] = {}
-        self.controller_selectors: dict[ControllerKey, Selector] = {}
+        self.controllers: dict[ControllerKey, Controller] = {}
+        self.admission = Admission()
         self._services: dict[tuple[str, str], Selector] = {}
         self._service_index: TagIndex[tuple[str, str]] = TagIndex()
+
+    def controller_of(self, pod: Pod) -> Controller | None:
+        if not pod.owner_references or not (link := pod.controller):
+            return None
+        return self.controllers.get((link.api_version, link.kind, pod.namespace, link.name))
+
+    def lineage(self, pod: Pod) -> tuple[OwnerReference, ...]:
+        """The pod's owners, and then its controller's: a ReplicaSet, and then its Deployment."""
+        controller = self.controller_of(pod)
+        return pod.owner_references + (controller.owner_references if controller else ())
+
+    def lacks_controller_of(self, pod: Pod) -> bool:
+        """Watches of different kinds race, so a pod can be seen a moment before its controller."""
+        link = pod.controller
+        is_read = link is not None and (link.api_version, link.kind) in KNOWN_CONTROLLERS
+        return is_read and self.controller_of(pod) is None
 
     def set_service(self, namespace: str, name: str, selector: Selector | None) -> None:
         """None removes it."""
@@ -26,16 +61,15 @@ class Catalog:
             self._services[key] = selector
             index.add(key, index.narrowest(selector_anchors(selector, [namespace])))
 
-    def siblings(
-        self, namespace: str, labels: Labels, controller: OwnerReference | None
-    ) -> Selector:
-        """What the Services and the controller of such a pod all select; empty if it has none."""
-        selector = Selector()
-        if controller:
-            key = (controller.api_version, controller.kind, namespace, controller.name)
-            selector = self.controller_selectors.get(key, selector)
+    def siblings(self, pod: Pod) -> Selector:
+        """What the pod's Services and controller all select; empty if it has none."""
+        controller = self.controller_of(pod)
+        selector = controller.selector if controller else _EVERYTHING
         if self._services:
-            for service in self._service_index.find(label_tags(namespace, labels)):
-                if self._services[service].matches(labels):
+            for service in self._service_index.find(label_tags(pod.namespace, pod.labels)):
+                if self._services[service].matches(pod.labels):
                     selector = selector.narrowed(self._services[service])
         return selector
+
+
+_EVERYTHING = Selector()

@@ -1,17 +1,18 @@
 """Holds: room kept on a node for someone."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import chain
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from berth.api.pod import Pod
+from berth.api.taints import Taint
+from berth.api.wire import EMPTY, Labels
 from berth.ledger.catalog import Catalog
-from berth.ledger.table import Columns, Ints, RowAllocator, padded
-from berth.ledger.tags import Anchor, TagIndex, label_tags
+from berth.ledger.domains import IndexedRecords
+from berth.ledger.table import Columns, Ints, Mask, RowAllocator, padded
+from berth.ledger.tags import Anchor, Tag, TagIndex, label_tags
 
 HoldKey = Hashable
 
@@ -20,9 +21,31 @@ class Owners(Hashable, Protocol):
     """Who may use a hold."""
 
     def anchor(self) -> Anchor:
-        """Tags from `label_tags`, of which every owner has at least one."""
+        """Tags of which every owner has one: from `label_tags`, `name_tag` or `lineage_tag`."""
 
     def include(self, pod: Pod, catalog: Catalog) -> bool: ...
+
+
+def name_tag(namespace: str, name: str) -> Tag:
+    return ("pod", namespace, name, None)
+
+
+def lineage_tag(namespace: str, kind: str, name: str) -> Tag:
+    return ("owner", namespace, kind, name)
+
+
+class Offer(NamedTuple):
+    """The terms on which a hold is open to its owners."""
+
+    #: As NAMESPACE/NAME.
+    name: str = ""
+    labels: Labels = EMPTY
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    #: The lowest is used first. 0 is after all others.
+    order: int = 0
+    #: Resources of which a consumer gets no more than the hold has left.
+    restricted: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +56,17 @@ class Hold:
     #: its labels, ports and affinity terms count as those of a running pod.
     stand_in: Pod
     owners: Owners
+    offer: Offer = Offer()  # noqa: RUF009 (it is a tuple)
     #: Whether the first consumer shuts out all others.
     single_use: bool = False
     #: A closed hold keeps its room but takes no new consumer.
     open: bool = True
+    #: What plugins recorded when it was placed.
+    annotations: Labels = EMPTY
+
+    @property
+    def labels(self) -> Labels:
+        return self.offer.labels
 
 
 def unused(size: Mapping[str, int], used: Mapping[str, int]) -> dict[str, int]:
@@ -44,40 +74,40 @@ def unused(size: Mapping[str, int], used: Mapping[str, int]) -> dict[str, int]:
     return {name: max(amount - used.get(name, 0), 0) for name, amount in size.items()}
 
 
-class HoldTable:
+class HoldTable(IndexedRecords[Hold]):
     """Holds as rows of columns, so that an owner can judge thousands of them at once."""
 
     def __init__(self, catalog: Catalog) -> None:
-        self.holds: list[Hold | None] = []
-        #: The row of each hold's node in the table of nodes.
-        self.node_rows: Ints = np.zeros(0, np.int64)
-        #: How many resources each hold has, besides its place for a pod.
-        self.resource_kinds: Ints = np.zeros(0, np.int64)
+        super().__init__()
         self.size = Columns()
         self.left = Columns()
+        #: The row of each hold's node in the table of nodes.
+        self.node_rows: Ints = np.zeros(0, np.int64)
+        #: How many resources each hold has, besides its places for pods.
+        self.resource_kinds: Ints = np.zeros(0, np.int64)
+        self.order: Ints = np.zeros(0, np.int64)
+        #: Open, and not shut by a consumer.
+        self.takes_consumers: Mask = np.zeros(0, np.bool_)
 
         self._catalog = catalog
         self._rows: RowAllocator[HoldKey] = RowAllocator(self._grow)
         self._keys_by_node: dict[str, dict[HoldKey, None]] = {}
         self._owner_index: TagIndex[Owners] = TagIndex()
-        self._hold_counts: Counter[Owners] = Counter()
-        self._usable_rows: dict[Owners, set[int]] = {}
+        self._hold_counts: dict[Owners, int] = {}
 
     def __len__(self) -> int:
         return len(self._rows.row_of)
 
+    def row_of(self, key: HoldKey) -> int | None:
+        return self._rows.row_of.get(key)
+
     def get(self, key: HoldKey) -> Hold | None:
-        row = self._rows.row_of.get(key)
-        return None if row is None else self.holds[row]
+        row = self.row_of(key)
+        return None if row is None else self.records[row]
 
     def is_open(self, key: HoldKey) -> bool:
         hold = self.get(key)
         return hold is not None and hold.open
-
-    def at(self, row: int) -> Hold:
-        hold = self.holds[row]
-        assert hold is not None
-        return hold
 
     def keys_on(self, node: str) -> Iterable[HoldKey]:
         return self._keys_by_node.get(node, ())
@@ -86,58 +116,57 @@ class HoldTable:
         """The sets of owners, among those of all holds, that include this pod."""
         if not self._hold_counts:
             return frozenset()
-        candidates = self._owner_index.find(label_tags(pod.namespace, pod.labels))
+        tags = label_tags(pod.namespace, pod.labels)
+        tags.append(name_tag(pod.namespace, pod.name))
+        tags += (lineage_tag(pod.namespace, o.kind, o.name) for o in self._catalog.lineage(pod))
+        candidates = self._owner_index.find(tags)
         return frozenset([each for each in candidates if each.include(pod, self._catalog)])
 
-    def usable(self, owned: Iterable[Owners]) -> Ints:
-        """The rows of those owners' holds that take consumers now, in ascending order."""
-        rows = np.fromiter(chain.from_iterable(self._usable_rows[o] for o in owned), np.int64)
-        rows.sort()
-        return rows
+    def rows_for(self, owned: Iterable[Owners]) -> Ints:
+        """The rows of those owners' holds, in ascending order."""
+        return self.attribute("owners").among(tuple(owned), slice(None)).nonzero()[0]
 
     # Only the ledger calls what follows, so that every change can be reverted.
 
     def add(self, hold: Hold, node_row: int) -> None:
         row = self._rows.claim(hold.key)
-        self.holds[row] = hold
+        self._store(row, hold)
         self.node_rows[row] = node_row
         self.resource_kinds[row] = len(hold.stand_in.requests) - 1
+        self.order[row] = hold.offer.order
         for name, amount in hold.stand_in.requests.items():
             self.size.put(name, row, amount)
         self._keys_by_node.setdefault(hold.node, {})[hold.key] = None
-        if hold.owners not in self._hold_counts:
+        count = self._hold_counts[hold.owners] = self._hold_counts.get(hold.owners, 0) + 1
+        if count == 1:
             self._owner_index.add(hold.owners, hold.owners.anchor())
-            self._usable_rows[hold.owners] = set()
-        self._hold_counts[hold.owners] += 1
 
     def set_use(self, hold: Hold, left: Mapping[str, int], *, consumed: bool) -> None:
         row = self._rows.row_of[hold.key]
         for name, amount in left.items():
             self.left.put(name, row, amount)
-        if hold.open and not (hold.single_use and consumed):
-            self._usable_rows[hold.owners].add(row)
-        else:
-            self._usable_rows[hold.owners].discard(row)
+        self.takes_consumers[row] = hold.open and not (hold.single_use and consumed)
 
     def remove(self, hold: Hold) -> None:
         row = self._rows.row_of[hold.key]
         self._rows.release(hold.key)
-        self.holds[row] = None
+        self._store(row, None)
         for name in hold.stand_in.requests:
             self.size.put(name, row, 0)
             self.left.put(name, row, 0)
         del self._keys_by_node[hold.node][hold.key]
         if not self._keys_by_node[hold.node]:
             del self._keys_by_node[hold.node]
-        self._usable_rows[hold.owners].discard(row)
-        self._hold_counts[hold.owners] -= 1
-        if not self._hold_counts[hold.owners]:
-            del self._hold_counts[hold.owners], self._usable_rows[hold.owners]
+        if count := self._hold_counts.pop(hold.owners) - 1:
+            self._hold_counts[hold.owners] = count
+        else:
             self._owner_index.remove(hold.owners)
 
     def _grow(self, size: int) -> None:
-        self.holds += [None] * (size - len(self.holds))
+        super()._grow(size)
         self.node_rows = padded(self.node_rows, size)
         self.resource_kinds = padded(self.resource_kinds, size)
+        self.order = padded(self.order, size)
+        self.takes_consumers = padded(self.takes_consumers, size)
         self.size.grow(size)
         self.left.grow(size)

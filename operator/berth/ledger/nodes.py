@@ -2,16 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
 from berth.api.node import Node
-from berth.ledger.domains import Domains
+from berth.ledger.domains import IndexedRecords
 from berth.ledger.table import Column, ColumnCache, Columns, Mask, RowAllocator, Rows, padded
-
-_MAX_INDEXES = 256
 
 
 class Account(Columns):
@@ -34,14 +30,14 @@ class Account(Columns):
             self.put(name, row, total)
 
 
-class NodeTable:
+class NodeTable(IndexedRecords[Node]):
     """A name has a row while its node exists, and while anything is charged to it.
 
     Pods can be seen before their node and can outlive it, so check `present` before offering a row.
     """
 
     def __init__(self, on_grow: Callable[[int], None]) -> None:
-        self.nodes: list[Node | None] = []
+        super().__init__()
         self.present: Mask = np.zeros(0, np.bool_)
         self.count = 0
         self.allocatable = Account()
@@ -58,7 +54,6 @@ class NodeTable:
         self.row_of: Mapping[str, int] = self._rows.row_of
         self._users: Counter[str] = Counter()
         self._on_grow = on_grow
-        self._domains: dict[Hashable, Domains[Any]] = {}
         self._by_node = ColumnCache(capacity=512)
         self._by_usage = ColumnCache(capacity=128)
 
@@ -68,19 +63,10 @@ class NodeTable:
 
     def get(self, name: str) -> Node | None:
         row = self.row_of.get(name)
-        return None if row is None else self.nodes[row]
+        return None if row is None else self.records[row]
 
     def name_at(self, row: int) -> str:
-        node = self.nodes[row]
-        assert node is not None
-        return node.name
-
-    def label(self, key: str) -> Domains[str]:
-        return self._indexed(("label", key), lambda node: node.labels.get(key))
-
-    def attribute(self, name: str) -> Domains[Any]:
-        """Nodes grouped by a field of `Node`. An empty or false value counts as none."""
-        return self._indexed(name, lambda node: attrgetter(name)(node) or None)
+        return self.at(row).name
 
     def cached(self, key: Hashable, compute: Callable[[Rows], Column]) -> Column:
         """A column that depends only on `key` and on each row's own node."""
@@ -113,19 +99,15 @@ class NodeTable:
 
     def replace(self, name: str, node: Node | None) -> None:
         row = self.pin(name)
-        if old := self.nodes[row]:
+        if old := self.records[row]:
             self._tally(row, old, -1)
             self.unpin(name)
         if node:
             self._tally(row, node, 1)
         else:
             self.unpin(name)
-        self.nodes[row] = node
+        self._store(row, node)
         self.present[row] = node is not None
-        for key, domains in list(self._domains.items()):
-            domains.update(row, node)
-            if len(domains) > 2 * len(self) + 1:  # Mostly the values of nodes long gone.
-                del self._domains[key]
         self._by_node.log.record(row)
         self._by_usage.log.record(row)
 
@@ -138,21 +120,11 @@ class NodeTable:
             if not self.image_holders[image]:
                 del self.image_holders[image]
 
-    def _indexed(self, key: Hashable, value_of: Callable[[Node], Any]) -> Domains[Any]:
-        domains = self._domains.get(key)
-        if domains is None:
-            if len(self._domains) >= _MAX_INDEXES:
-                del self._domains[next(iter(self._domains))]
-            domains = self._domains[key] = Domains(value_of, self.nodes)
-        return domains
-
     def _grow(self, size: int) -> None:
-        self.nodes += [None] * (size - len(self.nodes))
+        super()._grow(size)
         self.present = padded(self.present, size)
         for account in (self.allocatable, self.free, self.scoring_free, self.held):
             account.grow(size)
-        for domains in self._domains.values():
-            domains.grow(size)
         self._by_node.clear()
         self._by_usage.clear()
         self._on_grow(size)

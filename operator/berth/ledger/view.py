@@ -13,33 +13,47 @@ from berth.ledger.tags import Anchor
 
 
 class View:
-    """Read only. The stand-ins of the holds that the pod owns are left out of every count, so
+    """Read only. The stand-ins of the holds that the pod owns are left out of its counts, so
     that an owner is not repelled by its own reservation.
     """
 
-    __slots__ = ("_census", "catalog", "holds", "nodes", "owned", "terms")
+    __slots__ = ("_census", "_stands_in", "catalog", "holds", "nodes", "owned", "terms")
 
-    def __init__(self, ledger: Ledger, pod: Pod, *, may_use_holds: bool = True) -> None:
+    def __init__(self, ledger: Ledger, pod: Pod) -> None:
         self.nodes = ledger.nodes
         self.holds = ledger.holds
         self.catalog = ledger.catalog
-        self.owned = ledger.holds.owned_by(pod) if may_use_holds else frozenset()
+        self.owned = frozenset() if pod.stands_in else ledger.holds.owned_by(pod)
         #: The affinity terms of placed pods that select this pod.
         self.terms = ledger.census.terms_about(pod)
-        self._census = ledger.census
+        self._census, self._stands_in = ledger.census, pod.stands_in
 
     def count(self, query: Query) -> Floats:
         """How many matching pods each node has."""
-        return self._census.count(_ExceptOwned(query, self.owned) if self.owned else query)
+        return self._census.count(_ExceptHeld(query, self.owned) if self.owned else query)
+
+    def count_for_certain(self, query: Query) -> Floats:
+        """What a hard rule may rely on. A hold may never be taken up, so for a real pod that is
+        only other real pods.
+        """
+        if self._stands_in or not self.holds:
+            return self._census.count(query)
+        return self._census.count(_ExceptHeld(query, None))
+
+    def count_as_stranger(self, query: Query) -> Floats:
+        """As `count`, with the stand-ins of the pod's own holds left in."""
+        return self._census.count(query)
 
 
 @dataclass(frozen=True, slots=True)
-class _ExceptOwned:
+class _ExceptHeld:
     query: Query
-    owned: frozenset[Owners]
+    #: Whose stand-ins are left out. None is everyone's.
+    owned: frozenset[Owners] | None
 
     def anchors(self) -> Iterable[Anchor]:
         return self.query.anchors()
 
     def count(self, traits: Traits, catalog: Catalog) -> int:
-        return 0 if traits.held_for in self.owned else self.query.count(traits, catalog)
+        held = traits.held_for is not None and (self.owned is None or traits.held_for in self.owned)
+        return 0 if held else self.query.count(traits, catalog)

@@ -37,5 +37,5 @@ class ImageLocality(Plugin):
 
 def _sizes(nodes: NodeTable, image: str, rows: Rows) -> Floats:
     chosen = np.arange(len(nodes))[rows].tolist()
-    found = (nodes.nodes[row] for row in chosen)
+    found = (nodes.records[row] for row in chosen)
     return np.array([node.images.get(image, 0) if node else 0 for node in found], np.float64)

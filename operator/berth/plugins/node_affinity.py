@@ -7,9 +7,8 @@ import numpy as np
 from berth.api import affinity
 from berth.api.config import Settings
 from berth.api.pod import Pod
-from berth.api.selectors import NodeSelector, NodeSelectorTerm, Requirement, Selector
+from berth.api.selectors import NodeSelector, NodeSelectorTerm, Selector
 from berth.api.wire import EMPTY, Labels
-from berth.ledger.domains import Domains
 from berth.ledger.nodes import NodeTable
 from berth.ledger.table import EVERY_ROW, Floats, Ints, Mask, Rows
 from berth.ledger.view import View
@@ -31,6 +30,7 @@ class NodeAffinity(Plugin):
     name = "NodeAffinity"
     reads = ("node_selector", "node_affinity")
     wakes_on = Change.NODE_LABELS
+    static = True
     default_weight = 2
     Args = NodeAffinityArgs
 
@@ -60,7 +60,9 @@ class NodeAffinity(Plugin):
             met = [w.weight * _term_mask(view.nodes, w.preference, changed) for w in wishes]
             return np.sum(met, axis=0, dtype=np.float64)  # type: ignore[no-any-return]
 
-        return share_of_highest(view.nodes.cached(("preferred", wishes), weigh)[rows])
+        return view.nodes.cached(("preferred", wishes), weigh)[rows]
+
+    normalise = staticmethod(share_of_highest)
 
 
 def selected_nodes(pod: Pod, view: View) -> Mask | None:
@@ -75,7 +77,7 @@ def _matching(nodes: NodeTable, selector: Labels, required: NodeSelector | None)
     def match(rows: Rows) -> Mask:
         mask = nodes.present[rows].copy()
         for requirement in Selector.of(selector).requirements:
-            mask &= _meets(nodes.label(requirement.key), requirement, rows)
+            mask &= nodes.label(requirement.key).meet(requirement, rows)
         if required:
             any_term = np.zeros_like(mask)
             for term in required.node_selector_terms:
@@ -91,18 +93,10 @@ def _term_mask(nodes: NodeTable, term: NodeSelectorTerm, rows: Rows) -> Mask:
         return np.zeros_like(nodes.present[rows])
     mask = nodes.present[rows].copy()
     for requirement in term.match_expressions:
-        mask &= _meets(nodes.label(requirement.key), requirement, rows)
+        mask &= nodes.label(requirement.key).meet(requirement, rows)
     for requirement in term.match_fields:
-        mask &= _meets(nodes.attribute("name"), requirement, rows)
+        mask &= nodes.attribute("name").meet(requirement, rows)
     return mask
-
-
-def _meets(values: Domains[str], requirement: Requirement, rows: Rows) -> Mask:
-    # These two are looked up, not judged value by value: a hostname has one value for each node.
-    if requirement.operator in ("In", "NotIn"):
-        listed = values.among(requirement.values, rows)
-        return listed if requirement.operator == "In" else ~listed
-    return values.judge(requirement.accepts, rows).astype(np.bool_)
 
 
 def _named_nodes(required: NodeSelector) -> tuple[str, ...] | None:

@@ -13,6 +13,7 @@ OTHER_NODE = "node(s) didn't match the requested node name"
 class NodeName(Plugin):
     name = "NodeName"
     reads = ("node_name",)
+    static = True
 
     def filter(self, pod: Pod, view: View) -> Iterator[Check]:
         if pod.node_name:

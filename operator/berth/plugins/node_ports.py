@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from berth.api.demand import HostPort
+import numpy as np
+
+from berth.api.demand import HostPort, ports_clash
 from berth.api.pod import Pod
 from berth.ledger.catalog import Catalog
 from berth.ledger.census import Traits, port_tag
+from berth.ledger.table import Floats, Ints
 from berth.ledger.tags import Anchor
 from berth.ledger.view import View
-from berth.plugins.protocols import Change, Check, Plugin
+from berth.plugins.protocols import Change, Check, Limit, Plugin
 
 PORTS_TAKEN = "node(s) didn't have free ports for the requested pod ports"
 
@@ -21,7 +24,24 @@ class NodePorts(Plugin):
 
     def filter(self, pod: Pod, view: View) -> Iterator[Check]:
         if pod.ports:
-            yield Check(view.count(_Clashing(pod.ports)) == 0, PORTS_TAKEN, curable=True)
+            users = view.count_as_stranger(_Clashing(pod.ports))
+            yield Check(users == 0, PORTS_TAKEN, curable=True, waived_in_hold=True)
+
+    def filter_holds(self, pod: Pod, view: View, rows: Ints) -> Iterator[Check]:
+        """An owner gets the ports of the one hold that it draws on."""
+        if pod.ports:
+            users = view.count_as_stranger(_Clashing(pod.ports))[view.holds.node_rows[rows]]
+            yield Check(users == holding_ports(pod, view, rows), "slot(s) didn't have free ports")
+
+    def limits(self, pod: Pod, view: View) -> Iterator[Limit]:
+        if pod.ports:
+            yield Limit(np.ones(len(view.nodes)), PORTS_TAKEN)
+
+
+def holding_ports(pod: Pod, view: View, rows: Ints) -> Floats:
+    """1 for each hold that keeps a port that the pod wants, and 0 for the others."""
+    held = view.holds.attribute("stand_in.ports")
+    return held.judge(lambda ports: ports_clash(pod.ports, ports or ()), rows)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,4 +52,4 @@ class _Clashing:
         return [[port_tag(port) for port in self.ports]]
 
     def count(self, traits: Traits, catalog: Catalog) -> int:
-        return any(mine.clashes(theirs) for mine in self.ports for theirs in traits.ports)
+        return ports_clash(self.ports, traits.ports)

@@ -14,6 +14,7 @@ class NodeUnschedulable(Plugin):
     name = "NodeUnschedulable"
     reads = ("tolerations",)
     wakes_on = Change.NODE_TAINTS
+    static = True
 
     def filter(self, pod: Pod, view: View) -> Iterator[Check]:
         cordons = view.nodes.attribute("cordoned")

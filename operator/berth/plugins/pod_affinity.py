@@ -15,7 +15,7 @@ from berth.ledger.table import Floats, Ints, Mask
 from berth.ledger.tags import Anchor
 from berth.ledger.view import View
 from berth.plugins.normalise import lowest_to_highest
-from berth.plugins.protocols import Change, Check, Plugin
+from berth.plugins.protocols import Change, Check, Limit, Plugin
 
 NO_COMPANION = "node(s) didn't match pod affinity rules"
 AVOIDED = "node(s) didn't match pod anti-affinity rules"
@@ -40,15 +40,24 @@ class InterPodAffinity(Plugin):
         self._hard_weight = args.hard_pod_affinity_weight
 
     def filter(self, pod: Pod, view: View) -> Iterator[Check]:
+        if not pod.terms and not view.terms:
+            return
         if joins := [term for term in pod.terms if term.force is Force.MUST_JOIN]:
             yield Check(_has_companion(pod, view, joins), NO_COMPANION)
-        for term in pod.terms:
+        repulsions: list[tuple[Term, Query, str]] = [
+            *((term, _MatchingAll((term.peers,)), AVOIDED) for term in pod.terms),
+            *((term, _Carrying(term), UNWELCOME) for term in view.terms),
+        ]
+        for term, query, reason in repulsions:
             if term.force is Force.MUST_AVOID:
-                nearby = _nearby(view, term, _MatchingAll((term.peers,)))
-                yield Check(nearby == 0, AVOIDED, curable=True)
-        for term in view.terms:
-            if term.force is Force.MUST_AVOID:
-                yield Check(_nearby(view, term, _Carrying(term)) == 0, UNWELCOME, curable=True)
+                yield Check(_nearby(view, term, query) == 0, reason, curable=True)
+                if (
+                    view.owned
+                ):  # Beside a slot that it does not use, it would shut out other owners.
+                    nearby = view.nodes.label(term.topology_key).totals(
+                        view.count_as_stranger(query)
+                    )
+                    yield Check(nearby == 0, reason, curable=True, waived_in_hold=True)
 
     def score(self, pod: Pod, view: View, rows: Ints) -> Floats | None:
         pulls: list[tuple[int, Term, Query]] = [
@@ -62,7 +71,17 @@ class InterPodAffinity(Plugin):
         total = np.zeros(len(view.nodes))
         for weight, term, query in pulls:
             total += weight * _nearby(view, term, query)
-        return lowest_to_highest(total[rows])
+        return total[rows]
+
+    normalise = staticmethod(lowest_to_highest)
+
+    def limits(self, pod: Pod, view: View) -> Iterator[Limit]:
+        for term in pod.terms:
+            if term.force is Force.MUST_AVOID and _MatchingAll((term.peers,)).count(
+                traits_of(pod), view.catalog
+            ):
+                has_key = view.nodes.label(term.topology_key).present
+                yield Limit(np.where(has_key, 1.0, np.inf), AVOIDED)
 
 
 def _nearby(view: View, term: Term, query: Query) -> Floats:
@@ -73,7 +92,8 @@ def _nearby(view: View, term: Term, query: Query) -> Floats:
 def _has_companion(pod: Pod, view: View, terms: list[Term]) -> Mask:
     # One pod must meet all the terms at once; two that meet one each are not enough.
     companions = _MatchingAll(tuple(term.peers for term in terms))
-    near = [_nearby(view, term, companions) > 0 for term in terms]
+    counts = view.count_for_certain(companions)
+    near = [view.nodes.label(term.topology_key).totals(counts) > 0 for term in terms]
     if not np.any(near) and companions.count(traits_of(pod), view.catalog):
         # The first of a set of pods that want each other has to start somewhere.
         near = [view.nodes.label(term.topology_key).present for term in terms]

@@ -1,7 +1,7 @@
 """What a rule is: a `Plugin` with the methods of one or more of the protocols below.
 
 A rule judges all nodes at once. It reads the `View` and changes nothing, does no I/O, and gives
-the same answer for the same pod and ledger.
+the same answer for the same pod and ledger. What may keep state is in `hooks`.
 """
 
 from collections.abc import Callable, Iterable
@@ -32,9 +32,15 @@ class Change(IntFlag):
     ROOM_FREED = auto()
     #: A pod or hold was placed, removed or relabelled, or began to terminate.
     NEIGHBOURS = auto()
+    #: The watch confirmed a bind.
+    POD_BOUND = auto()
     NAMESPACE_LABELS = auto()
     #: A hold began to take consumers, or its owners changed.
     HOLD_OPENED = auto()
+    #: A ResourceQuota changed, or what Reservations count against one.
+    QUOTA = auto()
+    #: A plugin's background task called `wake`.
+    PLUGIN = auto()
 
 
 class Plugin:
@@ -44,6 +50,9 @@ class Plugin:
     reads: ClassVar[tuple[str, ...]] = ()
     #: What could turn its "no" into a "yes", besides a new node.
     wakes_on: ClassVar[Change] = Change.NOTHING
+    #: True if its filter reads the nodes alone, and not what runs on them. No eviction can then
+    #: change its answer, and a slot is moved off a node that it comes to reject.
+    static: ClassVar[bool] = False
     default_weight: ClassVar[int] = 1
     #: The model of its `args` in the configuration.
     Args: ClassVar[type[Settings]] = Settings
@@ -66,8 +75,18 @@ class Check(NamedTuple):
     #: A function where reasons differ by node. It is called only if no node is left for the pod.
     reason: str | Callable[[], Iterable[Rejection]]
     curable: bool = False
-    #: True if it judges free room. A pod that draws on a hold faces `HoldFilter` in its place.
+    #: True if a hold can supply what is short. This is how a hold is restored to its owner: a pod
+    #: that draws on one skips this check, and faces the plugin's `filter_holds` instead.
     waived_in_hold: bool = False
+    #: The `PodScheduled` reason if every node fails this check first.
+    cause: str = UNSCHEDULABLE
+
+
+class Limit(NamedTuple):
+    #: By node. It may be too high, but never too low.
+    copies: Floats
+    #: What a node would say to one copy more.
+    reason: str
 
 
 class Refusal(Exception):
@@ -85,6 +104,25 @@ class Gate(Protocol):
         """Whether to keep the pod out of the queue, with no attempt, event or status."""
 
 
+# The three transformers change the pod that later stages see, never the one that is charged.
+
+
+@runtime_checkable
+class PreFilterTransformer(Protocol):
+    def before_pre_filter(self, pod: Pod, view: View) -> Pod: ...
+
+
+@runtime_checkable
+class FilterTransformer(Protocol):
+    def before_filter(self, pod: Pod, view: View) -> Pod:
+        """Runs after every `pre_filter`."""
+
+
+@runtime_checkable
+class ScoreTransformer(Protocol):
+    def before_score(self, pod: Pod, view: View) -> Pod: ...
+
+
 @runtime_checkable
 class PreFilter(Protocol):
     def pre_filter(self, pod: Pod, view: View) -> Iterable[Check]:
@@ -98,15 +136,39 @@ class Filter(Protocol):
 
 
 @runtime_checkable
+class Limiter(Protocol):
+    def limits(self, pod: Pod, view: View) -> Iterable[Limit]:
+        """Bound the copies of the pod on each node, so that a hopeless unit is refused at once."""
+
+
+@runtime_checkable
+class Shortlister(Protocol):
+    def shortlist(self, pod: Pod, view: View, rows: Ints) -> Ints:
+        """Narrow the feasible nodes to those that are scored. Keep at least one."""
+
+
+@runtime_checkable
 class Scorer(Protocol):
     def score(self, pod: Pod, view: View, rows: Ints) -> Floats | None:
         """Give each feasible node 0 to 100, or return None if all would be equal."""
 
 
 @runtime_checkable
+class Normaliser(Protocol):
+    def normalise(self, raw: Floats) -> Floats | None:
+        """With this, `score` and `score_holds` may return any numbers. Bring them into 0 to 100."""
+
+
+@runtime_checkable
 class HoldFilter(Protocol):
     def filter_holds(self, pod: Pod, view: View, rows: Ints) -> Iterable[Check]:
         """Yield conditions on the holds that the pod owns. `rows` index `view.holds`."""
+
+
+@runtime_checkable
+class HoldNominator(Protocol):
+    def nominate(self, pod: Pod, view: View, rows: Ints) -> Ints:
+        """Narrow the holds that the pod could use to those that are scored. Keep at least one."""
 
 
 @runtime_checkable

@@ -1,13 +1,20 @@
 """The rules, in order. The first filter that a node fails gives the reason that users see."""
 
+from importlib.metadata import entry_points
+
+from berth.errors import BerthError
 from berth.plugins.balanced_allocation import NodeResourcesBalancedAllocation
+from berth.plugins.default_spread import DefaultSpread
 from berth.plugins.image_locality import ImageLocality
 from berth.plugins.node_affinity import NodeAffinity
+from berth.plugins.node_health import NodeHealth
 from berth.plugins.node_name import NodeName
 from berth.plugins.node_ports import NodePorts
 from berth.plugins.node_unschedulable import NodeUnschedulable
+from berth.plugins.nominated_node import NominatedNode
 from berth.plugins.pod_affinity import InterPodAffinity
 from berth.plugins.protocols import Plugin
+from berth.plugins.reservation_terms import ReservationTerms
 from berth.plugins.resources_fit import NodeResourcesFit
 from berth.plugins.scheduling_gates import SchedulingGates
 from berth.plugins.taint_toleration import TaintToleration
@@ -18,15 +25,41 @@ from berth.plugins.unsupported import Unsupported
 BUILT_IN: tuple[type[Plugin], ...] = (
     SchedulingGates,
     Unsupported,
+    ReservationTerms,
     NodeUnschedulable,
+    NodeHealth,
     NodeName,
     TaintToleration,
     NodeAffinity,
     NodePorts,
     NodeResourcesFit,
+    NominatedNode,
+    DefaultSpread,
     PodTopologySpread,
     InterPodAffinity,
     NodeResourcesBalancedAllocation,
     ImageLocality,
     TightestHold,
 )
+
+#: Without these, Berth would break its promises: bind blindly, or lose track of who used a slot.
+ESSENTIAL = (Unsupported, ReservationTerms)
+
+ENTRY_POINTS = "berth.plugins"
+
+
+def load_plugin(name: str) -> type[Plugin]:
+    """A plugin of another package. None is imported unless the configuration names it."""
+    installed = entry_points(group=ENTRY_POINTS)
+    if name not in installed.names:
+        known = ", ".join([*(kind.name for kind in BUILT_IN), *sorted(installed.names)])
+        raise BerthError(f"there is no plugin {name}; install it, or choose from {known}")
+    try:
+        kind = installed[name].load()
+    except Exception as error:
+        raise BerthError(f"the plugin {name} cannot be imported: {error!r}") from error
+    if not (
+        isinstance(kind, type) and issubclass(kind, Plugin) and getattr(kind, "name", "") == name
+    ):
+        raise BerthError(f'the entry point {name} must be a Plugin subclass with name = "{name}"')
+    return kind

@@ -12,7 +12,7 @@ from berth.ledger.nodes import NodeTable
 from berth.ledger.table import Floats, Ints
 from berth.ledger.view import View
 from berth.plugins.fullness import ScoringStrategy
-from berth.plugins.protocols import Change, Check, Plugin, Rejection
+from berth.plugins.protocols import Change, Check, Limit, Plugin, Rejection
 
 HELD_FOR_OTHERS = "node(s) had the room but a Reservation holds it"
 
@@ -42,16 +42,25 @@ class NodeResourcesFit(Plugin):
         yield Check(fits, partial(_shortages, nodes, requests), waived_in_hold=True)
 
     def filter_holds(self, pod: Pod, view: View, rows: Ints) -> Iterator[Check]:
-        """An owner has what is left of the hold, and the node's free room on top."""
+        """An owner has what is left of the hold, and the node's free room unless Restricted."""
         nodes, on = view.nodes, view.holds.node_rows[rows]
+        restrictions = view.holds.attribute("offer.restricted")
         for name, amount in self._checked(pod).items():
-            free = nodes.free[name][on]
+            free, left = nodes.free[name][on], view.holds.left[name][rows]
             # Free room is negative where a pod that bypassed Berth took held room. Owners then
             # get what is really there, first come first served.
-            room = np.minimum(
-                np.maximum(free, 0) + view.holds.left[name][rows], free + nodes.held[name][on]
-            )
-            yield Check(room >= amount, _shortage(name))
+            fits = np.minimum(np.maximum(free, 0) + left, free + nodes.held[name][on]) >= amount
+            if restrictions.in_use:
+                restricted = restrictions.judge(partial(_is_among, name), rows)
+                fits &= (left >= amount) | (restricted == 0)
+            short = "room for another pod" if name == PODS else f"enough {name}"
+            yield Check(fits, f"slot(s) didn't have {short}")
+
+    def limits(self, pod: Pod, view: View) -> Iterator[Limit]:
+        nodes = view.nodes
+        for name, amount in self._checked(pod).items():
+            room = nodes.free[name] + nodes.held[name] if view.owned else nodes.free[name]
+            yield Limit(np.maximum(room // amount, 0).astype(np.float64), _shortage(name))
 
     def score(self, pod: Pod, view: View, rows: Ints) -> Floats:
         key = (self, pod.scoring_requests, pod.requests)
@@ -67,6 +76,10 @@ class NodeResourcesFit(Plugin):
             for name, amount in pod.requests.items()
             if not (is_extended(name) and (name in names or name.partition("/")[0] in groups))
         }
+
+
+def _is_among(resource: str, resources: frozenset[str] | None) -> bool:
+    return resources is not None and resource in resources
 
 
 def _shortage(resource: str) -> str:

@@ -15,6 +15,7 @@ class TaintToleration(Plugin):
     name = "TaintToleration"
     reads = ("tolerations",)
     wakes_on = Change.NODE_TAINTS
+    static = True
     default_weight = 3
 
     def filter(self, pod: Pod, view: View) -> Iterator[Check]:
@@ -24,7 +25,10 @@ class TaintToleration(Plugin):
     def score(self, pod: Pod, view: View, rows: Ints) -> Floats | None:
         if not view.nodes.attribute("taints").in_use:
             return None
-        penalty = share_of_highest(_count_untolerated(pod, view, SOFT_EFFECTS)[rows])
+        return _count_untolerated(pod, view, SOFT_EFFECTS)[rows]
+
+    def normalise(self, raw: Floats) -> Floats | None:
+        penalty = share_of_highest(raw)
         return None if penalty is None else MAX_SCORE - penalty
 
 

@@ -6,23 +6,29 @@ import numpy as np
 
 from berth.api.pod import Pod
 from berth.api.quantity import PODS
+from berth.api.wishes import wishes_of
 from berth.ledger.table import Floats, Ints
 from berth.ledger.view import View
+from berth.plugins.node_ports import holding_ports
 from berth.plugins.protocols import MAX_SCORE, Check, Plugin
 
-UNRELATED = "hold none of the resources that the pod requests"
+UNRELATED = "slot(s) held nothing that the pod requests"
 
 
 class TightestHold(Plugin):
     name = "TightestHold"
-    reads = ("requests",)
+    reads = ("requests", "ports", "directives")
 
     def filter_holds(self, pod: Pod, view: View, rows: Ints) -> Iterator[Check]:
-        """A pod must not spend a slot of which it needs nothing."""
+        """A pod must not spend a slot of which it needs nothing, unless it asks to."""
+        if wishes_of(pod).mandatory:
+            return
         holds = view.holds
         related = holds.resource_kinds[rows] == 0  # It holds only ports, or a place for a pod.
         for name in pod.requests.keys() - {PODS}:
             related |= holds.size[name][rows] > 0
+        if pod.ports:
+            related |= holding_ports(pod, view, rows) > 0
         yield Check(related, UNRELATED)
 
     def score_holds(self, pod: Pod, view: View, rows: Ints) -> Floats:

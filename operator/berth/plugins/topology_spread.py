@@ -1,17 +1,17 @@
 """Spreads like pods evenly over zones, nodes or other domains."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from berth.api.affinity import Spread
-from berth.api.node import HOSTNAME, ZONE
+from berth.api.node import HOSTNAME
 from berth.api.pod import Pod
 from berth.api.selectors import Selector
 from berth.ledger.catalog import Catalog
-from berth.ledger.census import Traits
+from berth.ledger.census import Query, Traits
 from berth.ledger.table import Floats, Ints, Mask
 from berth.ledger.tags import Anchor, selector_anchors
 from berth.ledger.view import View
@@ -22,13 +22,11 @@ from berth.plugins.taint_toleration import tolerated_nodes
 SKEWED = "node(s) didn't match pod topology spread constraints"
 UNLABELLED = f"{SKEWED} (missing required label)"
 
-_DEFAULT_SKEWS = {HOSTNAME: 3, ZONE: 5}
-
 
 class PodTopologySpread(Plugin):
     name = "PodTopologySpread"
     reads = (
-        *("spread", "namespace", "labels", "controller"),
+        *("spread", "namespace", "labels"),
         *("node_selector", "node_affinity", "tolerations"),
     )
     wakes_on = Change.NEIGHBOURS | Change.NODE_LABELS | Change.NODE_TAINTS | Change.NODE_REMOVED
@@ -40,24 +38,22 @@ class PodTopologySpread(Plugin):
             return
         labelled = _with_every_key(view, hard)
         for spread in hard:
-            domains = view.nodes.label(spread.topology_key)
             eligible = _eligible(pod, view, spread, labelled)
-            counts = domains.totals(_peers(pod, view, spread) * eligible)
-            among_eligible = counts[eligible]
-            too_few_domains = not len(among_eligible) or (
-                spread.min_domains > 1 and domains.distinct(eligible) < spread.min_domains
-            )
-            fewest = 0 if too_few_domains else among_eligible.min()
-            allowed = fewest + spread.max_skew - spread.selector.matches(pod.labels)
-            yield Check(domains.present, UNLABELLED)
-            yield Check(counts <= allowed, SKEWED, curable=True)
+            yield Check(view.nodes.label(spread.topology_key).present, UNLABELLED)
+            # The spread must hold whether or not the slots of others are ever taken up.
+            peers = _peers(pod, view, spread, view.count)
+            yield Check(_within_skew(pod, view, spread, peers, eligible), SKEWED, curable=True)
+            certain = _peers(pod, view, spread, view.count_for_certain)
+            if certain is not peers and (certain != peers).any():
+                yield Check(
+                    _within_skew(pod, view, spread, certain, eligible), SKEWED, curable=True
+                )
 
     def score(self, pod: Pod, view: View, rows: Ints) -> Floats | None:
-        soft = [each for each in pod.spread if not each.hard] if pod.spread else _default(pod, view)
+        soft = [each for each in pod.spread if not each.hard]
         if not soft:
             return None
-        # The defaults must also serve clusters whose nodes have no zone label.
-        labelled = _with_every_key(view, soft) if pod.spread else view.nodes.present
+        labelled = _with_every_key(view, [each for each in soft if each.needs_key])
         is_rated = labelled[rows]
         rated = rows[is_rated]
         if not len(rated):
@@ -65,7 +61,7 @@ class PodTopologySpread(Plugin):
         crowding = np.zeros(len(rated))
         for spread in soft:
             domains = view.nodes.label(spread.topology_key)
-            counts = _peers(pod, view, spread)
+            counts = _peers(pod, view, spread, view.count)
             if spread.topology_key == HOSTNAME:
                 choices = len(rated)
             else:
@@ -82,14 +78,6 @@ class PodTopologySpread(Plugin):
         return scores
 
 
-def _default(pod: Pod, view: View) -> list[Spread]:
-    """A pod with no constraints is softly spread from the others of its Services and controller."""
-    siblings = view.catalog.siblings(pod.namespace, pod.labels, pod.controller)
-    if not siblings.requirements:
-        return []
-    return [Spread(False, siblings, key, skew) for key, skew in _DEFAULT_SKEWS.items()]
-
-
 def _with_every_key(view: View, constraints: Sequence[Spread]) -> Mask:
     mask = view.nodes.present
     for spread in constraints:
@@ -104,10 +92,21 @@ def _eligible(pod: Pod, view: View, spread: Spread, labelled: Mask) -> Mask:
     return labelled & tolerated_nodes(pod, view) if spread.honours_taints else labelled
 
 
-def _peers(pod: Pod, view: View, spread: Spread) -> Floats:
+def _within_skew(pod: Pod, view: View, spread: Spread, peers: Floats, eligible: Mask) -> Mask:
+    domains = view.nodes.label(spread.topology_key)
+    counts = domains.totals(peers * eligible)
+    among_eligible = counts[eligible]
+    too_few_domains = not len(among_eligible) or (
+        spread.min_domains > 1 and domains.distinct(eligible) < spread.min_domains
+    )
+    fewest = 0 if too_few_domains else among_eligible.min()
+    return counts <= fewest + spread.max_skew - spread.selector.matches(pod.labels)
+
+
+def _peers(pod: Pod, view: View, spread: Spread, count: Callable[[Query], Floats]) -> Floats:
     if not spread.selector.requirements:  # Here alone, an empty selector counts no pod.
         return np.zeros(len(view.nodes))
-    return view.count(_Staying(pod.namespace, spread.selector))
+    return count(_Staying(pod.namespace, spread.selector))
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,5 +20,8 @@ class Unsupported(Plugin):
         ):
             if names:
                 message = f'Berth cannot place pods with {kind} ({one} "{names[0]}")'
-                raise Refusal(f"{message}; give this one to the default scheduler.", UNSUPPORTED)
+                mend = (
+                    "leave it out of the template" if pod.stands_in else "use the default scheduler"
+                )
+                raise Refusal(f"{message}; {mend}.", UNSUPPORTED)
         return ()

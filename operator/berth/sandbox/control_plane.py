@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import urllib.request
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
@@ -77,13 +78,16 @@ class ControlPlane:
         path.write_text(json.dumps(config))
         return path
 
-    def start_berth(self, *arguments: str | Path, wait: bool = True) -> tuple[Child, str]:
+    def start_berth(
+        self, *arguments: str | Path, wait: bool = True, env: Mapping[str, str] | None = None
+    ) -> tuple[Child, str]:
         """Run `berth run` as the shipped ServiceAccount. Also returns its listener's URL."""
         address = f"127.0.0.1:{free_ports(1)[0]}"
         child = self.processes.start(
             "berth",
             *(sys.executable, "-m", "berth", "run", f"--kubeconfig={self.berth_kubeconfig}"),
             *(f"--listen={address}", *arguments),
+            env=env,
         )
         if wait:
             child.wait_until(lambda: self._answers(f"http://{address}/readyz"))

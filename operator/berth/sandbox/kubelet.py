@@ -16,6 +16,7 @@ from typing import Any
 
 import uvloop
 
+from berth.api.demand import ports_clash
 from berth.api.meta import timestamp
 from berth.api.node import Node, NodeManifest
 from berth.api.pod import Pod
@@ -120,7 +121,7 @@ def _rejection(pod: Pod, node: Node, others: list[Pod]) -> dict[str, Any] | None
                 f"Node didn't have enough resource: {name}, "
                 f"requested: {amount}, used: {used}, capacity: {capacity}",
             )
-    if any(port.clashes(taken) for port in pod.ports for each in others for taken in each.ports):
+    if any(ports_clash(pod.ports, each.ports) for each in others):
         return rejected("NodePorts", "Predicate NodePorts failed")
     return None
 

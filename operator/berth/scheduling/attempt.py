@@ -1,5 +1,7 @@
 """One pod against one state of the ledger: filter, then score."""
 
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 from zlib import crc32
 
@@ -7,10 +9,17 @@ import numpy as np
 
 from berth.api.pod import Pod
 from berth.ledger.holds import HoldKey
+from berth.ledger.ledger import Ledger
 from berth.ledger.table import Floats, Ints, Mask
 from berth.ledger.view import View
-from berth.plugins.protocols import Check, Plugin, Refusal
+from berth.plugins.protocols import Check, Limit, Plugin, Refusal
 from berth.scheduling.profile import Profile
+
+Checks = list[tuple[Plugin, Check]]
+_Scorers = Sequence[tuple[Plugin, Callable[[Pod, View, Ints], Floats | None]]]
+
+#: The rank of a node that may not be used.
+EXCLUDED = np.inf
 
 
 class Spot(NamedTuple):
@@ -22,79 +31,124 @@ class Spot(NamedTuple):
 class Attempt:
     """Valid until the ledger next changes."""
 
-    def __init__(self, pod: Pod, view: View, profile: Profile) -> None:
-        self.pod, self.view, self._profile = pod, view, profile
-        self.checks: list[tuple[Plugin, Check]] = []
+    def __init__(
+        self, ledger: Ledger, pod: Pod, profile: Profile, view: View | None = None
+    ) -> None:
+        self.pod, self.profile, self._ledger = pod, profile, ledger
+        self.view = view or View(ledger, pod)
+        self.checks: Checks = []
         self.refusal: tuple[Plugin, Refusal] | None = None
-        #: The nodes that pass every check, free room included.
-        self.feasible: Mask = np.zeros(len(view.nodes), np.bool_)
-        if view.nodes.count:
+        if ledger.nodes.count:
             self._filter()
+        #: The nodes where the pod can have free room.
+        self.feasible = self.passing(check for _, check in self.checks)
 
-    def best(self) -> Spot | None:
-        """An owner takes a hold of its own in preference to free room."""
-        if len(holds := self._usable_holds()):
-            return self._best_hold(holds)
-        nodes = self.view.nodes
-        nominated = nodes.row_of.get(self.pod.nominated_node)
-        if nominated is not None and self.feasible[nominated]:
-            return Spot(self.pod.nominated_node)
+    def passing(self, checks: Iterable[Check]) -> Mask:
+        mask = self.view.nodes.present & (self.refusal is None)
+        for check in checks:
+            mask &= check.passes
+        return mask
+
+    def passing_static(self) -> Mask:
+        """The nodes that would do if nothing ran on them."""
+        return self.passing(check for plugin, check in self.checks if plugin.static)
+
+    def limits(self) -> list[Limit]:
+        limiters = self.profile.limiters
+        return [limit for each in limiters for limit in each.limits(self.pod, self.view)]
+
+    @cached_property
+    def own_holds(self) -> tuple[Ints, Checks]:
+        """The rows of the holds that the pod owns, and the conditions on them."""
+        rows = self.view.holds.rows_for(self.view.owned)
+        filters = self.profile.hold_filters
+        return rows, [(p, check) for p, run in filters for check in run(self.pod, self.view, rows)]
+
+    def usable_holds(self) -> Ints:
+        if not self.view.owned or self.refusal:
+            return _NO_ROWS
+        holds, (rows, checks) = self.view.holds, self.own_holds
+        open_nodes = self.passing(check for _, check in self.checks if not check.waived_in_hold)
+        usable = holds.takes_consumers[rows] & open_nodes[holds.node_rows[rows]]
+        for _, check in checks:
+            usable &= check.passes
+        return rows[usable]
+
+    def best(self, rank: Floats | None = None) -> Spot | None:
+        """An owner takes a hold of its own in preference to free room.
+
+        With `rank`, only the usable nodes of the lowest rank are scored.
+        """
+        holds = self.view.holds
+        if len(rows := self.usable_holds()):
+            rows = rows if rank is None else rows[_lowest(rank[holds.node_rows[rows]])]
+            if len(rows):
+                return self._best_hold(rows)
         (rows,) = self.feasible.nonzero()
+        if rank is not None:
+            rows = rows[_lowest(rank[rows])]
         if not len(rows):
             return None
-        return Spot(nodes.name_at(rows[self._winner(rows)]))
+        for plugin in self.profile.shortlisters:
+            rows = plugin.shortlist(self.pod, self.view, rows)
+        return Spot(self.view.nodes.name_at(rows[self._winner(rows)]))
 
     def allows(self, spot: Spot) -> bool:
-        if spot.hold is None:
-            row = self.view.nodes.row_of.get(spot.node)
+        row = self.view.nodes.row_of.get(spot.node)
+        if row is None or spot.hold is None:
             return row is not None and bool(self.feasible[row])
-        usable = map(self.view.holds.at, self._usable_holds().tolist())
-        return any((hold.node, hold.key) == spot for hold in usable)
+        holds = self.view.holds
+        hold_row = holds.row_of(spot.hold)
+        return hold_row in self.usable_holds() and holds.node_rows[hold_row] == row
 
     def scores(self, rows: Ints) -> dict[str, Floats]:
         """Weighted, by plugin. One that would rate all these nodes alike may be left out."""
-        rated = {}
-        for scorer, weight in self._profile.scorers:
-            score = scorer.score(self.pod, self.view, rows)
-            if score is not None:
-                rated[scorer.name] = score if weight == 1 else score * weight
-        return rated
+        pod = self.pod
+        for plugin in self.profile.score_transformers:
+            pod = plugin.before_score(pod, self.view)
+        return self._rate(self.profile.scorers, pod, rows)
 
     def _filter(self) -> None:
-        feasible = self.view.nodes.present.copy()
-        for plugin, run in self._profile.filters:
+        profile = self.profile
+        for first in profile.pre_filter_transformers:
+            self._become(first.before_pre_filter(self.pod, self.view))
+        self._check(profile.pre_filters)
+        if not self.refusal:
+            for second in profile.filter_transformers:
+                self._become(second.before_filter(self.pod, self.view))
+            self._check(profile.filters)
+
+    def _become(self, pod: Pod) -> None:
+        if pod is not self.pod:
+            self.pod, self.view = pod, View(self._ledger, pod)
+
+    def _check(
+        self, filters: Sequence[tuple[Plugin, Callable[[Pod, View], Iterable[Check]]]]
+    ) -> None:
+        for plugin, run in filters:
             try:
                 for check in run(self.pod, self.view):
                     self.checks.append((plugin, check))
-                    feasible &= check.passes
             except Refusal as refusal:
                 self.refusal = (plugin, refusal)
                 return
-        self.feasible = feasible
 
-    def _usable_holds(self) -> Ints:
-        view = self.view
-        if not view.owned or self.refusal or not view.nodes.count:
-            return _NO_ROWS
-        open_nodes = view.nodes.present.copy()
-        for _, check in self.checks:
-            if not check.waived_in_hold:
-                open_nodes &= check.passes
-        rows = view.holds.usable(view.owned)
-        usable = open_nodes[view.holds.node_rows[rows]]
-        for plugin in self._profile.hold_filters:
-            for check in plugin.filter_holds(self.pod, view, rows):
-                usable &= check.passes
-        return rows[usable]
+    def _rate(self, scorers: _Scorers, pod: Pod, rows: Ints) -> dict[str, Floats]:
+        rated = {}
+        for plugin, run in scorers:
+            score = run(pod, self.view, rows)
+            if score is not None and (normaliser := self.profile.normalisers.get(plugin)):
+                score = normaliser.normalise(score)
+            if score is not None:
+                weight = self.profile.weights[plugin]
+                rated[plugin.name] = score if weight == 1 else score * weight
+        return rated
 
     def _best_hold(self, rows: Ints) -> Spot:
+        for plugin in self.profile.hold_nominators:
+            rows = plugin.nominate(self.pod, self.view, rows)
         if len(rows) > 1:
-            total = np.zeros(len(rows))
-            for scorer, weight in self._profile.hold_scorers:
-                score = scorer.score_holds(self.pod, self.view, rows)
-                if score is not None:
-                    total += score * weight
-            rows = rows[total == total.max()]
+            rows = rows[_highest(self._rate(self.profile.hold_scorers, self.pod, rows), len(rows))]
         hold = self.view.holds.at(rows[self._winner(self.view.holds.node_rows[rows])])
         return Spot(hold.node, hold.key)
 
@@ -102,12 +156,20 @@ class Attempt:
         """The index, in `rows`, of the node with the highest total."""
         if len(rows) == 1:
             return 0
-        total = np.zeros(len(rows))
-        for score in self.scores(rows).values():
-            total += score
-        (tied,) = (total == total.max()).nonzero()
+        tied = _highest(self.scores(rows), len(rows))
         # As even as a random draw over many pods, yet the same every time for one.
         return int(tied[crc32(self.pod.uid.encode()) % len(tied)])
+
+
+def _highest(scores: dict[str, Floats], count: int) -> Ints:
+    total = np.zeros(count)
+    for score in scores.values():
+        total += score
+    return (total == total.max()).nonzero()[0]  # type: ignore[no-any-return]
+
+
+def _lowest(ranks: Floats) -> Mask:
+    return (ranks == ranks.min(initial=EXCLUDED)) & (ranks != EXCLUDED)  # type: ignore[no-any-return]
 
 
 _NO_ROWS: Ints = np.zeros(0, np.int64)

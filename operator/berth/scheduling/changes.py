@@ -16,7 +16,7 @@ def node_change(old: Node | None, new: Node | None) -> Change:
     change = Change.NOTHING
     if old.labels != new.labels:
         change |= Change.NODE_LABELS
-    if (old.taints, old.cordoned) != (new.taints, new.cordoned):
+    if (old.taints, old.cordoned, old.failing) != (new.taints, new.cordoned, new.failing):
         change |= Change.NODE_TAINTS
     if _exceeds(new.allocatable, old.allocatable):
         change |= Change.ROOM_FREED

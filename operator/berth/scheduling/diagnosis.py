@@ -1,4 +1,4 @@
-"""Why a pod fits nowhere, in kube-scheduler's words."""
+"""Why a pod fits nowhere, in kube-scheduler's words, and why it got none of its own slots."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,16 +9,19 @@ import numpy as np
 
 from berth.ledger.catalog import Catalog
 from berth.ledger.census import Traits
-from berth.ledger.table import Mask
+from berth.ledger.table import EVERY_ROW, Mask, Rows
 from berth.ledger.tags import EVERY_POD, Anchor
-from berth.plugins.protocols import UNSCHEDULABLE, Change, Rejection
+from berth.plugins.protocols import UNSCHEDULABLE, Change, Check, Plugin, Rejection
 from berth.scheduling.attempt import Attempt
 
 NO_NODES = "no nodes available to schedule pods"
+OUTSIDE_DOMAIN = "node(s) were outside the topology domain"
 NOT_HELPFUL = "Preemption is not helpful for scheduling"
 NO_VICTIMS = "No preemption victims found for incoming pod"
 NOT_PREEMPTING = "node(s) had pods of lower priority, which Berth does not preempt"
 NEVER_PREEMPTS = "not eligible due to preemptionPolicy=Never."
+
+SCHEDULER_ERROR = "SchedulerError"
 
 
 class Diagnosis(NamedTuple):
@@ -28,14 +31,57 @@ class Diagnosis(NamedTuple):
     summary: str
     #: Why evicting pods would not help; empty where the question does not arise.
     preemption: str = ""
+    #: Why no Reservation will do; empty if the pod has nothing to do with any.
+    reservations: str = ""
     wakes_on: Change = Change.NOTHING
 
     @property
     def message(self) -> str:
-        return f"{self.summary} {self.preemption}" if self.preemption else self.summary
+        return " ".join(filter(None, (self.summary, self.reservations, self.preemption)))
 
 
-def diagnose(attempt: Attempt) -> Diagnosis:
+class Blame:
+    """Blames each row for the first check that it fails."""
+
+    def __init__(self, rows: Mask) -> None:
+        self.total = how_many(rows)
+        self.unblamed = rows.copy()
+        self.incurable = np.zeros_like(rows)
+        #: Each plugin's name and reason, with the rows blamed for it.
+        self.details: list[tuple[str, str, Mask]] = []
+        self.cause = UNSCHEDULABLE
+        self.wakes_on = Change.NOTHING
+
+    def apply(self, plugin: Plugin | None, check: Check, through: Rows = EVERY_ROW) -> None:
+        """`through` maps our rows to the check's, where those are of another table."""
+        failed = self.unblamed & ~check.passes[through]
+        if not failed.any():
+            return
+        self.unblamed &= ~failed
+        if how_many(failed) == self.total:
+            self.cause = check.cause
+        if plugin:
+            self.wakes_on |= plugin.wakes_on
+        for rejection in (
+            [Rejection(~check.passes, check.reason, check.curable)]
+            if isinstance(check.reason, str)
+            else check.reason()
+        ):
+            blamed = failed & rejection.nodes[through]
+            if blamed.any():
+                self.details.append((plugin.name if plugin else "", rejection.reason, blamed))
+            if not rejection.curable:
+                self.incurable |= blamed
+
+    def tally(self, heading: str) -> str:
+        reasons: Counter[str] = Counter()
+        for _, reason, blamed in self.details:
+            reasons[reason] += how_many(blamed)
+        return tally(f"0/{self.total} {heading}", reasons)
+
+
+def diagnose(attempt: Attempt, within: Mask | None = None, *, filled: bool = False) -> Diagnosis:
+    """`filled` speaks as if each node had been given all the copies of the pod that it can take."""
     nodes = attempt.view.nodes
     if not nodes.count:
         return Diagnosis(UNSCHEDULABLE, NO_NODES)
@@ -46,52 +92,65 @@ def diagnose(attempt: Attempt) -> Diagnosis:
             summary = f"0/{nodes.count} nodes are available: {summary}."
         return Diagnosis(refusal.reason, summary, wakes_on=plugin.wakes_on)
 
-    reasons: Counter[str] = Counter()
-    wakes_on = Change.HOLD_OPENED
-    if attempt.view.owned:  # A hold's own room may be what is short.
-        wakes_on |= Change.ROOM_FREED
-    unblamed = nodes.present.copy()
-    incurable = np.zeros_like(unblamed)
+    blame = Blame(nodes.present)
     for plugin, check in attempt.checks:
-        failed = unblamed & ~check.passes
-        if not failed.any():
-            continue
-        unblamed &= check.passes
-        wakes_on |= plugin.wakes_on
-        for rejection in (
-            [Rejection(failed, check.reason, check.curable)]
-            if isinstance(check.reason, str)
-            else check.reason()
-        ):
-            blamed = failed & rejection.nodes
-            reasons[rejection.reason] += _how_many(blamed)
-            if not rejection.curable:
-                incurable |= blamed
-    preemption = f"no new claims to deallocate, preemption: {_preemption(attempt, incurable)}"
-    return Diagnosis(UNSCHEDULABLE, _tally(nodes.count, reasons), preemption, wakes_on)
+        blame.apply(plugin, check)
+    if within is not None:
+        blame.apply(None, Check(within, OUTSIDE_DOMAIN))
+        blame.wakes_on |= Change.NODE_LABELS | Change.ROOM_FREED
+    if filled:
+        limits = attempt.limits()
+        fewest = np.min([limit.copies for limit in limits], axis=0, initial=np.inf)
+        for limit in limits:
+            blame.apply(None, Check(limit.copies > fewest, limit.reason, curable=True))
+        blame.wakes_on |= Change.ROOM_FREED
+
+    own = blame_holds(attempt) if attempt.view.owned else None
+    return Diagnosis(
+        blame.cause,
+        blame.tally("nodes are available"),
+        _preemption(attempt, blame.incurable) if blame.cause == UNSCHEDULABLE else "",
+        own.tally("reserved slots can be used") if own and not own.unblamed.any() else "",
+        blame.wakes_on | Change.HOLD_OPENED | (own.wakes_on if own else Change.NOTHING),
+    )
+
+
+def blame_holds(attempt: Attempt) -> Blame:
+    holds, (rows, checks) = attempt.view.holds, attempt.own_holds
+    on = holds.node_rows[rows]
+    blame = Blame(np.ones(len(rows), np.bool_))
+    blame.wakes_on = Change.ROOM_FREED
+    blame.apply(None, Check(holds.takes_consumers[rows], "slot(s) were taken or closed"))
+    blame.apply(None, Check(attempt.view.nodes.present, "node(s) were gone"), on)
+    for plugin, check in checks:
+        blame.apply(plugin, check)
+    for plugin, check in attempt.checks:
+        if not check.waived_in_hold:
+            blame.apply(plugin, check, on)
+    return blame
 
 
 def _preemption(attempt: Attempt, incurable: Mask) -> str:
-    if not attempt.pod.may_preempt:
-        return NEVER_PREEMPTS
     nodes = attempt.view.nodes
     curable = nodes.present & ~incurable
     has_victims = attempt.view.count(_Outranked(attempt.pod.priority)) > 0
     reasons = {
-        NOT_HELPFUL: _how_many(incurable),
-        NO_VICTIMS: _how_many(curable & ~has_victims),
-        NOT_PREEMPTING: _how_many(curable & has_victims),
+        NOT_HELPFUL: how_many(incurable),
+        NO_VICTIMS: how_many(curable & ~has_victims),
+        NOT_PREEMPTING: how_many(curable & has_victims),
     }
-    return _tally(nodes.count, reasons)
+    why = tally(f"0/{nodes.count} nodes are available", reasons)
+    why = why if attempt.pod.may_preempt else NEVER_PREEMPTS
+    return f"no new claims to deallocate, preemption: {why}"
 
 
-def _tally(nodes: int, reasons: dict[str, int]) -> str:
+def tally(heading: str, reasons: dict[str, int]) -> str:
     # Sorted as text, count included, because kube-scheduler does.
     entries = sorted(f"{count} {reason}" for reason, count in reasons.items() if count)
-    return f"0/{nodes} nodes are available: {', '.join(entries)}."
+    return f"{heading}: {', '.join(entries)}."
 
 
-def _how_many(mask: Mask) -> int:
+def how_many(mask: Mask) -> int:
     return int(np.count_nonzero(mask))
 
 

@@ -1,8 +1,9 @@
-"""What a cycle has decided, and now asks the outside world to do."""
+"""What the engine has decided, and now asks the outside world to do."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from berth.api.meta import GROUP, VERSION, Metadata
 from berth.api.pod import Pod
 from berth.scheduling.attempt import Spot
 from berth.scheduling.diagnosis import Diagnosis
@@ -23,13 +24,43 @@ class Wait(NamedTuple):
     diagnosis: Diagnosis
 
 
+class Subject(NamedTuple):
+    """What an event is about, and which scheduler name reports it."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    reporter: str
+
+    @classmethod
+    def pod(cls, pod: Pod, reporter: str = "") -> "Subject":
+        return cls("v1", "Pod", pod.namespace, pod.name, pod.uid, reporter or pod.scheduler_name)
+
+    @classmethod
+    def reservation(cls, meta: Metadata, reporter: str) -> "Subject":
+        return cls(
+            f"{GROUP}/{VERSION}", "Reservation", meta.namespace, meta.name, meta.uid, reporter
+        )
+
+
+class Notice(NamedTuple):
+    """A Warning event."""
+
+    subject: Subject
+    reason: str
+    note: str
+
+
 @dataclass(slots=True)
 class Plan:
     binds: list[Bind] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
-    #: Pods whose turn came while they were being deleted.
-    skipped: list[Pod] = field(default_factory=list)
-    #: Faults in a rule, each of which cost one unit its attempt.
+    #: The UIDs of waiting pods whose status may no longer say what their diagnosis does.
+    restate: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    #: Faults in a plugin, each with the pod that it was called for.
     errors: list[tuple[Pod, Exception]] = field(default_factory=list)
     #: The time slice ran out, so more units may be ready.
     unfinished: bool = False

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from operator import attrgetter
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -9,50 +10,85 @@ from berth.api.config import PluginSettings, ProfileSettings
 from berth.api.pod import Pod
 from berth.api.wire import describe
 from berth.errors import BerthError
-from berth.plugins.protocols import Filter, Gate, HoldFilter, HoldScorer, Plugin, PreFilter, Scorer
-from berth.plugins.registry import BUILT_IN
+from berth.plugins import hooks, protocols
+from berth.plugins.protocols import Plugin
+from berth.plugins.registry import BUILT_IN, ESSENTIAL, load_plugin
+
+# The engine itself reads these, to match owners and to explain a failure.
+_ALWAYS_READ = {"namespace", "labels", "owner_references", "priority", "may_preempt"}
 
 
 class Profile:
     def __init__(self, settings: ProfileSettings) -> None:
         self.name = settings.scheduler_name
-        weights = _load(settings)
-        plugins = list(weights)
-        self.gates = [each for each in plugins if isinstance(each, Gate)]
-        self.filters = [
-            *((each, each.pre_filter) for each in plugins if isinstance(each, PreFilter)),
-            *((each, each.filter) for each in plugins if isinstance(each, Filter)),
-        ]
-        self.hold_filters = [each for each in plugins if isinstance(each, HoldFilter)]
-        self.scorers = [
-            (each, weights[each]) for each in plugins if isinstance(each, Scorer) and weights[each]
-        ]
+        self.weights = _load(settings)
+        having = self.having
+
+        self.gates: list[protocols.Gate] = having(protocols.Gate)
+        self.pre_filter_transformers: list[protocols.PreFilterTransformer] = having(
+            protocols.PreFilterTransformer
+        )
+        self.pre_filters = [(each, each.pre_filter) for each in having(protocols.PreFilter)]
+        self.filter_transformers: list[protocols.FilterTransformer] = having(
+            protocols.FilterTransformer
+        )
+        self.filters = [(each, each.filter) for each in having(protocols.Filter)]
+        self.limiters: list[protocols.Limiter] = having(protocols.Limiter)
+        self.shortlisters: list[protocols.Shortlister] = having(protocols.Shortlister)
+        self.score_transformers: list[protocols.ScoreTransformer] = having(
+            protocols.ScoreTransformer
+        )
+        self.scorers = [(p, p.score) for p in having(protocols.Scorer) if self.weights[p]]
+        self.normalisers: dict[Plugin, protocols.Normaliser] = {
+            p: p for p in having(protocols.Normaliser)
+        }
+
+        self.hold_filters = [(each, each.filter_holds) for each in having(protocols.HoldFilter)]
+        self.hold_nominators: list[protocols.HoldNominator] = having(protocols.HoldNominator)
         self.hold_scorers = [
-            (each, weights[each])
-            for each in plugins
-            if isinstance(each, HoldScorer) and weights[each]
+            (p, p.score_holds) for p in having(protocols.HoldScorer) if self.weights[p]
         ]
-        # The engine itself reads these, to match owners and to explain a failure.
-        fields = {"namespace", "labels", "priority", "may_preempt"}
-        fields.update(*(each.reads for each in plugins))
+
+        self.reservers: list[hooks.Reserver] = having(hooks.Reserver)
+        self.pre_binders: list[hooks.PreBinder] = having(hooks.PreBinder)
+        self.slot_pre_binders: list[hooks.SlotPreBinder] = having(hooks.SlotPreBinder)
+        self.failure_handlers: list[hooks.FailureHandler] = having(hooks.FailureHandler)
+        self.forgetters: list[hooks.Forgetter] = having(hooks.Forgetter)
+
+        fields = _ALWAYS_READ.union(*(each.reads for each in self.weights))
         #: All that placement knows of a pod. Pods of one shape get one answer from one ledger.
         self.shape: Callable[[Pod], Hashable] = attrgetter(*sorted(fields))
 
+    def holds_back(self, pod: Pod) -> bool:
+        return any(gate.holds_back(pod) for gate in self.gates)
+
+    def having(self, protocol: Any) -> list[Any]:
+        """The plugins that implement a protocol, in order."""
+        return [each for each in self.weights if isinstance(each, protocol)]
+
 
 def _load(settings: ProfileSettings) -> dict[Plugin, int]:
-    """Return each enabled plugin with its weight."""
-    known = {kind.name: kind for kind in BUILT_IN}
-    where = f"in the profile {settings.scheduler_name}"
-    for name in sorted(settings.plugins.keys() - known.keys()):
-        raise BerthError(f"there is no plugin {name} ({where}); choose from {', '.join(known)}")
+    """Return each enabled plugin with its weight. Those of other packages come last."""
+    kinds = {kind.name: kind for kind in BUILT_IN}
+    kinds |= {name: load_plugin(name) for name in settings.plugins if name not in kinds}
     weights = {}
-    for name, kind in known.items():
+    for name, kind in kinds.items():
         chosen = settings.plugins.get(name, PluginSettings())
-        if not chosen.enabled:
-            continue
-        try:
-            plugin = kind(kind.Args.model_validate(chosen.args))
-        except ValidationError as error:
-            raise BerthError(f"the args of {name} {where} are wrong: {describe(error)}") from error
-        weights[plugin] = kind.default_weight if chosen.weight is None else chosen.weight
+        where = f"{name} in the profile {settings.scheduler_name}"
+        if chosen.enabled:
+            weight = kind.default_weight if chosen.weight is None else chosen.weight
+            weights[_configure(kind, chosen, where)] = weight
+        elif kind in ESSENTIAL:
+            raise BerthError(f"{where} cannot be disabled: Berth's promises rest on it")
     return weights
+
+
+def _configure(kind: type[Plugin], settings: PluginSettings, where: str) -> Plugin:
+    for field in set(kind.reads) - set(dir(Pod)):
+        raise BerthError(f"{where} says that it reads {field}, which is no field of a pod")
+    try:
+        return kind(kind.Args.model_validate(settings.args))
+    except ValidationError as error:
+        raise BerthError(f"the args of {where} are wrong: {describe(error)}") from error
+    except Exception as error:
+        raise BerthError(f"{where} failed to start: {error!r}") from error

@@ -9,16 +9,20 @@ A cycle never awaits, so no event can fall between an attempt and the parking th
 
 import heapq
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import count
 
 from berth.api.config import QueueSettings
 from berth.plugins.protocols import Change
-from berth.scheduling.units import Unit
+from berth.scheduling.units import LonePod, Unit
 
 #: How often deadlines are looked at, in seconds. A caller should ask at least this often.
 SWEEP_INTERVAL = 0.25
+
+_TYPICAL_COST, _COSTLY = 20e-6, 0.01
+_COOLING = 10
 
 
 class _State(Enum):
@@ -36,6 +40,9 @@ class _Entry:
     ticket: int
     state: _State = _State.GATED
     failures: int = 0
+    first_taken: float | None = None
+    #: Until then, not even a relevant change gets it another try.
+    cooling_until: float = 0
     backoff_until: float = 0
     retry_at: float = 0
     wakes_on: Change = Change.NOTHING
@@ -61,9 +68,7 @@ class Queue:
         reordered = entry.unit.pod.priority != unit.pod.priority
         entry.unit = unit
         if entry.state is _State.GATED:
-            if not any(gate.holds_back(unit.pod) for gate in unit.profile.gates):
-                entry.ticket = next(self._tickets)
-                self._line_up(entry)
+            self._open_gate(entry)
         elif entry.state is not _State.TAKEN and (
             reordered or (retry and entry.state is _State.PARKED)
         ):
@@ -88,6 +93,7 @@ class Queue:
             ):
                 self._unlist(entry)
                 entry.state = _State.TAKEN
+                entry.first_taken = entry.first_taken or now
                 return entry.unit
         return None
 
@@ -95,9 +101,24 @@ class Queue:
         """Return a taken unit to its old place in line."""
         self._line_up(self._entries[key])
 
-    def park(self, key: str, wakes_on: Change, now: float) -> None:
-        """Set aside a unit that did not fit. A new node always wakes it."""
+    def gate(self, key: str) -> None:
+        """Set aside a taken unit until its gates open."""
+        self._entries[key].state = _State.GATED
+
+    def first_taken(self, key: str) -> float:
+        return self._entries[key].first_taken or self._now
+
+    def park(self, key: str, wakes_on: Change, now: float, cost: float = 0) -> None:
+        """Set aside a unit that did not fit. A new node always wakes it.
+
+        `cost` is how long the attempt took. A costly unit rests for a multiple of that, and so do
+        the units of a long queue, so that retries cannot take over the loop however often they
+        are woken.
+        """
         entry = self._fail(key, now)
+        if entry.failures > 1:
+            cost = max(cost, len(self._entries) * _TYPICAL_COST)
+        entry.cooling_until = now + _COOLING * cost if cost > _COSTLY else 0
         self._set_aside(entry, wakes_on | Change.NODE_ADDED, now + self._settings.max_parked)
 
     def back_off(self, key: str, now: float) -> None:
@@ -112,7 +133,15 @@ class Queue:
     def wake(self, change: Change) -> None:
         for wakes_on in [each for each in self._parked if each & change]:
             for entry in list(self._parked[wakes_on].values()):
-                self._line_up(entry)
+                if entry.cooling_until > self._now:
+                    self._unlist(entry)
+                    self._set_aside(entry, Change.NOTHING, entry.cooling_until)
+                else:
+                    self._line_up(entry)
+        if change & Change.PLUGIN:
+            for entry in self._entries.values():
+                if entry.state is _State.GATED:
+                    self._open_gate(entry)
 
     def has_ready(self) -> bool:
         """Whether a unit may be waiting for its turn, early ones aside."""
@@ -126,6 +155,14 @@ class Queue:
             for entry in self._entries.values()
             if entry.state is not _State.TAKEN
         )
+
+    def _open_gate(self, entry: _Entry) -> None:
+        # A gate that raises is asked again by the cycle, where that fails the attempt.
+        with suppress(Exception):
+            if isinstance(entry.unit, LonePod) and entry.unit.profile.holds_back(entry.unit.pod):
+                return
+        entry.ticket = next(self._tickets)
+        self._line_up(entry)
 
     def _fail(self, key: str, now: float) -> _Entry:
         entry, settings = self._entries[key], self._settings

@@ -1,27 +1,12 @@
-"""A Reservation's life. Amounts are CPUs, and the node has 16."""
+"""A Reservation's life."""
 
 import json
 
-from tests.builders import HOST, apart, node, pod, reservation
+import pytest
+
+from tests.builders import HOST, apart, node, pod, reservation, spread, together
+from tests.reservations.scenes import ALLOCATED, WEB, held, owner, taken_by
 from tests.scene import Scene
-
-ALLOCATED = "berth.dev/reservation-allocated"
-WEB = {"app": "web"}
-
-
-def held(cpu=4, others=12, **spec):
-    """One node, with a reusable Reservation `r` and other pods on it."""
-    scene = Scene(node("n1"), pod("others", others, nodeName="n1"))
-    return scene.add(reservation("r", cpu, **{"allocateOnce": False} | spec)).settle()
-
-
-def owner(name, cpu, **rest):
-    return pod(name, cpu, labels=WEB, **rest)
-
-
-def taken_by(scene, name):
-    claim = scene.objects["Pod", name]["metadata"]["annotations"].get(ALLOCATED)
-    return json.loads(claim)["name"] if claim else None
 
 
 def test_it_becomes_available():
@@ -214,7 +199,91 @@ def test_a_bad_template_is_reported_and_stops_no_other():
     assert scene.status("ok")["phase"] == "Available"
 
 
-def test_one_for_another_scheduler_is_left_alone():
+def test_another_berths_slots_are_respected_and_left_alone():
+    scene = held()
+    before = scene.status("r")
+    scene.restart(config={"profiles": [{"schedulerName": "other"}]})
+    scene.add(pod("stranger", 1, schedulerName="other"), owner("p", 1, schedulerName="other"))
+    assert scene.settle(after=10**6).status("r") == before
+    assert (scene.node_of("stranger"), scene.node_of("p")) == (None, None)
+
+
+def test_one_for_another_scheduler_is_not_placed():
     scene = Scene(node("n1"), reservation("r", 16, slot={"schedulerName": "other"}), pod("p", 16))
     assert scene.settle().node_of("p") == "n1"
     assert "status" not in scene.objects["Reservation", "r"]
+
+
+def test_expires_also_ends_one_that_is_pending_and_the_earlier_end_wins():
+    in_a_minute, in_two_days = "2027-01-15T08:01:00Z", "2027-01-17T08:00:00Z"
+    assert (
+        held(others=16, expires=in_a_minute).settle(after=61).condition("r")["reason"] == "Expired"
+    )
+    assert held(ttl="0s", expires=in_a_minute).settle(after=61).status("r")["phase"] == "Failed"
+    assert held(ttl="30s", expires=in_two_days).settle(after=31).status("r")["phase"] == "Failed"
+    assert held(expires=in_two_days).settle(after=90_000).status("r")["phase"] == "Available"
+
+
+def test_a_namesake_does_not_inherit_consumers():
+    scene = held(others=8).add(owner("old", 4)).settle().delete("Reservation", "r")
+    scene.add(reservation("r", 4)).settle().restart().settle()
+    assert (scene.status("r")["phase"], scene.status("r")["ownerCount"]) == ("Available", 0)
+    assert scene.feasible(pod("stranger", 1)) == set()
+
+
+def test_a_consumer_deleted_while_berth_was_down_returns_its_room_to_the_slot():
+    scene = held().add(owner("p", 4)).settle()
+    del scene.objects["Pod", "p"]
+    scene.restart().add(pod("stranger", 1)).settle()
+    assert (scene.status("r")["ownerCount"], scene.node_of("stranger")) == (0, None)
+
+
+def test_a_port_is_kept_for_the_owner_that_draws_on_its_slot():
+    scene = held(2, others=0, allocatePolicy="Restricted", slot={"port": 80})
+    scene.add(owner("too-large", 3, port=80)).settle()
+    assert scene.node_of("too-large") is None
+    assert taken_by(scene.add(owner("port-only", None, port=80)).settle(), "port-only") == "r"
+
+
+def test_it_is_not_ready_while_a_pod_that_bypassed_berth_has_its_port():
+    scene = held(2, others=0, slot={"port": 80}).add(pod("bypass", port=80, nodeName="n1"))
+    assert "host port" in scene.settle().condition("r")["message"]
+
+
+def test_a_slot_never_excuses_a_real_pod_from_a_hard_rule():
+    db = {"app": "db"}
+    scene = Scene(node("a"), node("b"))
+    scene.add(reservation("r", 1, replicas=3, slot={"labels": db, "nodeName": "b"})).settle()
+    assert scene.feasible(pod("p", affinity=together(HOST, app="db"))) == set()
+    spreading = pod("p", labels=db, topologySpreadConstraints=spread(HOST, "db"))
+    assert scene.feasible(spreading) == {"a"}
+    assert scene.add(pod("real", labels=db, nodeName="a")).feasible(spreading) == set()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        ({"nodeselector": {"a": "b"}}, "spec.template.spec.nodeselector: a pod has no such field"),
+        ({"affinity": {"podAntiAfinity": {}}}, "podAntiAfinity: there is no such field"),
+        ({"topologySpreadConstraints": spread(HOST, "x", when="DoNotschedule")}, "whenUnsatisf"),
+        ({"tolerations": [{"operator": "exists"}]}, "Equal or Exists"),
+        ({"priorityClassName": "nope"}, 'no PriorityClass "nope"'),
+        ({"runtimeClassName": "nope"}, 'no RuntimeClass "nope"'),
+        ({"priorityClassName": "system-node-critical"}, "system-*"),
+        (
+            {
+                "topologySpreadConstraints": spread(
+                    HOST, "x", labelSelector={"matchExpressions": [{"key": "v", "operator": "Gt"}]}
+                )
+            },
+            "use In or NotIn",
+        ),
+    ],
+)
+def test_a_mistake_in_the_template_holds_nothing_and_is_named(mistake, cause):
+    scene = held(slot=mistake)
+    assert (scene.status("r")["phase"], scene.condition("r")["reason"]) == (
+        "Pending",
+        "InvalidSpec",
+    )
+    assert cause in scene.condition("r")["message"]

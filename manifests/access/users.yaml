@@ -1,0 +1,22 @@
+# Roles for people. Reserving keeps room from everyone else, so no built-in role gains that right;
+# grant it with a RoleBinding in the tenant's namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-reservation-editor}
+rules:
+  - apiGroups: [berth.dev]
+    resources: [reservations]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [berth.dev]
+    resources: [reservations/scale]
+    verbs: [get, update, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-viewer
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+  - apiGroups: [berth.dev]
+    resources: [reservations]
+    verbs: [get, list, watch]

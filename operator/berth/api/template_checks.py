@@ -1,0 +1,96 @@
+"""Catches in a template what the API server would refuse in a pod, where it bears on placement.
+
+A misspelt field or value would otherwise be passed over, and room held in the wrong place.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from berth.api.affinity import Affinity, TopologySpreadConstraint
+from berth.api.pod_manifest import PodSpec
+from berth.api.selectors import LabelSelector
+from berth.api.taints import HARD_EFFECTS, SOFT_EFFECTS, Toleration
+from berth.api.wire import describe
+
+_POD_FIELDS = """
+    activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy
+    enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers
+    hostname hostnameOverride imagePullSecrets initContainers nodeName nodeSelector os overhead
+    preemptionPolicy priority priorityClassName readinessGates resourceClaims resources
+    restartPolicy runtimeClassName schedulerName schedulingGates securityContext serviceAccount
+    serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
+    terminationGracePeriodSeconds tolerations topologySpreadConstraints volumes
+"""
+_CONTAINER_FIELDS = """
+    args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports
+    readinessProbe resizePolicy resources restartPolicy restartPolicyRules securityContext
+    startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices
+    volumeMounts workingDir
+"""
+_POLICIES = ("Honor", "Ignore")
+
+_WHOLLY_READ: dict[str, TypeAdapter[Any]] = {
+    "affinity": TypeAdapter(Affinity),
+    "topologySpreadConstraints": TypeAdapter(list[TopologySpreadConstraint]),
+    "tolerations": TypeAdapter(list[Toleration]),
+}
+
+
+def mistakes(written: dict[str, Any], spec: PodSpec) -> Iterator[str]:
+    """`spec` is what was read from `written`. Each mistake begins with its path inside the spec."""
+    for name in sorted(written.keys() - set(_POD_FIELDS.split())):
+        yield f"{name}: a pod has no such field"
+    for kind in ("containers", "initContainers"):
+        for container in written.get(kind, ()):
+            for name in sorted(container.keys() - set(_CONTAINER_FIELDS.split())):
+                yield f"{kind}.{name}: a container has no such field"
+    for name in _WHOLLY_READ.keys() & written.keys():
+        try:
+            _WHOLLY_READ[name].validate_python(written[name], extra="forbid")
+        except ValueError as error:
+            yield f"{name}.{describe(error)}"
+
+    for toleration in spec.tolerations:
+        if toleration.operator not in ("", "Equal", "Exists"):
+            yield "tolerations: the operator must be Equal or Exists"
+        if toleration.effect not in ("", *HARD_EFFECTS, *SOFT_EFFECTS):
+            yield "tolerations: the effect must be NoSchedule, NoExecute or PreferNoSchedule"
+    for each in spec.topology_spread_constraints:
+        if each.when_unsatisfiable not in ("DoNotSchedule", "ScheduleAnyway"):
+            yield "topologySpreadConstraints: whenUnsatisfiable is DoNotSchedule or ScheduleAnyway"
+        if not {each.node_affinity_policy, each.node_taints_policy} <= set(_POLICIES):
+            yield "topologySpreadConstraints: a policy must be Honor or Ignore"
+        if (
+            not 1
+            <= min(each.max_skew, each.min_domains)
+            <= max(each.max_skew, each.min_domains)
+            < 2**31
+        ):
+            yield "topologySpreadConstraints: maxSkew and minDomains must be at least 1"
+        yield from _in_selectors("topologySpreadConstraints", each.label_selector)
+    if spec.affinity:
+        yield from _in_affinity(spec.affinity)
+
+
+def _in_affinity(affinity: Affinity) -> Iterator[str]:
+    weights = []
+    if nodes := affinity.node_affinity:
+        weights += [each.weight for each in nodes.preferred]
+        for term in nodes.required.node_selector_terms if nodes.required else ():
+            if not term.can_match:
+                yield "affinity.nodeAffinity: a term is empty or malformed"
+    for rules in filter(None, (affinity.pod_affinity, affinity.pod_anti_affinity)):
+        weights += [each.weight for each in rules.preferred]
+        for pods in (*rules.required, *(each.pod_affinity_term for each in rules.preferred)):
+            yield from _in_selectors("affinity", pods.label_selector, pods.namespace_selector)
+    if not all(1 <= weight <= 100 for weight in weights):
+        yield "affinity: a weight must be from 1 to 100"
+
+
+def _in_selectors(path: str, *selectors: LabelSelector | None) -> Iterator[str]:
+    for selector in filter(None, selectors):
+        for each in selector.match_expressions:
+            if each.operator in ("Gt", "Lt") or not each.well_formed:
+                yield f"{path}: use In or NotIn with values, or Exists or DoesNotExist with none"

@@ -1,0 +1,20 @@
+"""Room is promised only on nodes that work. Pods themselves heed taints alone, as ever."""
+
+from collections.abc import Iterator
+
+from berth.api.pod import Pod
+from berth.ledger.view import View
+from berth.plugins.protocols import Change, Check, Plugin
+
+FAILING = "node(s) were not ready or were being deleted"
+
+
+class NodeHealth(Plugin):
+    name = "NodeHealth"
+    reads = ("stands_in",)
+    wakes_on = Change.NODE_TAINTS
+    static = True
+
+    def filter(self, pod: Pod, view: View) -> Iterator[Check]:
+        if pod.stands_in:
+            yield Check(~view.nodes.attribute("failing").present, FAILING)

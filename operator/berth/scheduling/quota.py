@@ -1,0 +1,91 @@
+"""Held room counts against its namespace's ResourceQuotas, as pods of that size would.
+
+The API server counts real pods. It cannot see holds, so their unused part is added up here.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+
+from berth.api.admission import Admission, ResourceQuota
+from berth.api.quantity import PODS, format_amount, parse_milli, to_resources
+from berth.api.selectors import Requirement
+from berth.api.wire import Labels
+
+QUOTA_EXCEEDED = "QuotaExceeded"
+
+#: Amounts by `requests.NAME` and `limits.NAME`.
+Usage = Counter[str]
+
+
+def usage_of(requests: Mapping[str, int], limits: Mapping[str, int]) -> Usage:
+    parts = {"requests": requests, "limits": limits}
+    return +Counter({f"{p}.{name}": n for p, each in parts.items() for name, n in each.items()})
+
+
+class Quotas:
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self._charges: dict[Hashable, tuple[str, Labels, Usage]] = {}
+        self._held: dict[str, dict[Labels, Usage]] = {}
+
+    def charge(self, key: Hashable, namespace: str, scopes: Labels, usage: Usage) -> None:
+        """Set what one hold counts for."""
+        self.release(key)
+        if usage:
+            self._charges[key] = (namespace, scopes, usage)
+            self._held.setdefault(namespace, {}).setdefault(scopes, Counter()).update(usage)
+
+    def release(self, key: Hashable) -> None:
+        if charge := self._charges.pop(key, None):
+            namespace, scopes, usage = charge
+            held = self._held[namespace]
+            held[scopes] -= usage
+            if not held[scopes]:
+                del held[scopes]
+            if not held:
+                del self._held[namespace]
+
+    def apply_to(self, namespace: str) -> bool:
+        return bool(self._admission.quotas.get(namespace))
+
+    def refusal(self, namespace: str, scopes: Labels, wanted: Usage) -> str:
+        """Why that much more may not be held; empty if it may."""
+        for name, quota in sorted(self._admission.quotas.get(namespace, {}).items()):
+            if not _covers(quota, scopes):
+                continue
+            shares = self._held.get(namespace, {}).items()
+            held = sum((usage for each, usage in shares if _covers(quota, each)), Counter[str]())
+            for entry, limit in quota.spec.hard.items():
+                key = _usage_key(entry)
+                if wanted[key] <= 0:
+                    continue
+                if entry not in quota.status.used:
+                    return f"the ResourceQuota {name} has not counted {entry} yet"
+                resource = key.partition(".")[2]
+                used = _amount(resource, quota.status.used[entry])
+                if used + held[key] + wanted[key] > _amount(resource, limit):
+                    a, b, c = (format_amount(resource, n) for n in (wanted[key], used, held[key]))
+                    return (
+                        f"exceeded quota {name}: {entry} is limited to {limit}; "
+                        f"pods use {b}, {c} is already held, and {a} more is needed"
+                    )
+        return ""
+
+
+def _covers(quota: ResourceQuota, scopes: Labels) -> bool:
+    return all(
+        Requirement(each.scope_name, each.operator, each.values).accepts(
+            scopes.get(each.scope_name)
+        )
+        for each in quota.scopes
+    )
+
+
+def _usage_key(entry: str) -> str:
+    if entry == "count/pods":
+        return f"requests.{PODS}"
+    return entry if entry.startswith(("requests.", "limits.")) else f"requests.{entry}"
+
+
+def _amount(resource: str, quantity: str) -> int:
+    return to_resources({resource: parse_milli(quantity)}).get(resource, 0)

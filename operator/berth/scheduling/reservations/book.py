@@ -1,0 +1,287 @@
+"""Keeps the ledger's holds in step with Reservations.
+
+A slot's node is decided in memory and then recorded in the status. The room is held while either
+says so, and takes consumers only while both do. So room that a status reports is always there,
+and a kill between the two steps strands no consumer.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from berth.api.config import ReservationSettings
+from berth.api.pod import Pod
+from berth.api.reservation import ALLOCATED_ANNOTATION, ReservationManifest, SlotKey, SlotState
+from berth.api.wire import describe
+from berth.ledger.holds import Hold, HoldKey, Owners, unused
+from berth.ledger.ledger import Ledger
+from berth.plugins.protocols import Change
+from berth.scheduling.changes import DEPARTURE
+from berth.scheduling.profile import Profile
+from berth.scheduling.queue import Queue
+from berth.scheduling.quota import Quotas, usage_of
+from berth.scheduling.reservations.booking import Booking, Slot
+from berth.scheduling.reservations.terms import Terms
+from berth.scheduling.units import Slots
+
+#: How long owners wait for a slot that is being recorded before they settle for free room.
+RECORDING_PATIENCE = 3.0
+
+
+class Reservations:
+    def __init__(
+        self,
+        ledger: Ledger,
+        queue: Queue,
+        quotas: Quotas,
+        profiles: Mapping[str, Profile],
+        settings: ReservationSettings,
+    ) -> None:
+        self.ledger, self.quotas, self.profiles, self.settings = ledger, quotas, profiles, settings
+        self._queue = queue
+        #: Those that have not ended, by UID. The room of other Berths' is respected too.
+        self.bookings: dict[str, Booking] = {}
+        #: Ours that have, by UID.
+        self.ended: dict[str, ReservationManifest] = {}
+        #: Every Reservation in the cluster, by NAMESPACE/NAME.
+        self.by_name: dict[str, ReservationManifest] = {}
+        self._changed: dict[str, bool] = {}
+        self._awaited: dict[Owners, dict[str, float]] = {}
+        self._adopted: dict[str, SlotKey] = {}
+        self._by_controller: set[str] = set()
+
+    def mark_changed(self, uid: str, *, review: bool = True) -> None:
+        self._changed[uid] = review or self._changed.get(uid, False)
+
+    def take_changed(self) -> dict[str, bool]:
+        """The UIDs that may need a new status, and whether each needs a review first."""
+        changed, self._changed = self._changed, {}
+        theirs = {uid for uid in changed if uid in self.bookings and not self.bookings[uid].ours}
+        return {uid: review for uid, review in changed.items() if uid not in theirs}
+
+    # What the watch says.
+
+    def observe(self, manifest: ReservationManifest) -> None:
+        meta, name = manifest.metadata, f"{manifest.metadata.namespace}/{manifest.metadata.name}"
+        before, self.by_name[name] = self.by_name.get(name), manifest
+        if before is None or before.phase != manifest.phase:
+            self._queue.wake(Change.HOLD_OPENED)  # Those that name it must say something else.
+        is_ours = manifest.scheduler_name in self.profiles
+        if manifest.status and manifest.status.ended:
+            self._close(meta.uid)
+            if is_ours:
+                self.ended[meta.uid] = manifest
+            return
+        if not is_ours:  # Another Berth decides, so its status is all that there is to know.
+            self._close(meta.uid)
+        booking = self.bookings.get(meta.uid)
+        edited = booking is None or booking.manifest.wishes != manifest.wishes
+        if booking is None:
+            booking = self.bookings[meta.uid] = Booking.resume(manifest, ours=is_ours)
+        elif not manifest.was_placed and booking.manifest.placement != manifest.placement:
+            self._unplace(booking)  # This edit got in ahead of the record.
+        booking.manifest, booking.ours = manifest, is_ours
+        if edited:
+            self._read_spec(booking)
+        self._follow_record(booking, resync=edited)
+        self.enqueue(booking, retry=edited)
+
+    def forget(self, namespace: str, name: str, uid: str) -> None:
+        self.by_name.pop(f"{namespace}/{name}", None)
+        self.ended.pop(uid, None)
+        self._close(uid)
+        self._queue.wake(Change.HOLD_OPENED)
+
+    def admission_changed(self, namespace: str) -> None:
+        """A class or LimitRange changed. The namespace is empty for a class."""
+        for booking in self.bookings.values():
+            if namespace in ("", booking.manifest.metadata.namespace) and (
+                booking.fault or booking.unplaced()
+            ):
+                self._read_spec(booking)
+                self._follow_record(booking, resync=True)
+                self.enqueue(booking, retry=True)
+
+    def hold_of(self, pod: Pod) -> SlotKey | None:
+        """The slot that a bound pod draws on.
+
+        Anyone can write the annotation, so it counts only on an owner on the slot's node.
+        A consumer stays one if it is relabelled, or the owners are edited.
+        """
+        known = self.ledger.placements.get(pod.uid)
+        if known and known.node == pod.node_name and isinstance(known.hold, SlotKey):
+            return known.hold
+        if pod.uid in self._adopted or not pod.directives.get(ALLOCATED_ANNOTATION):
+            return self._adopted.get(pod.uid)
+        try:
+            key = SlotKey.from_annotation(pod.directives[ALLOCATED_ANNOTATION])
+            booking = self.bookings[key.uid]
+            slot = booking.slots[key.slot]
+        except (ValueError, KeyError):
+            return None
+        # Berth blanks the annotation of a pod that it binds elsewhere; no other scheduler does.
+        is_owner = (
+            booking.terms is not None
+            and pod.scheduler_name in (*self.profiles, booking.manifest.scheduler_name)
+            and booking.terms.owners.include(pod, self.ledger.catalog)
+        ) or any(listed.uid == pod.uid for listed in booking.stored.current_owners)
+        return key if is_owner and slot.node == pod.node_name else None
+
+    def touch(self, holds: Iterable[HoldKey | None], *, review: bool = False) -> None:
+        """Something changed about these holds' consumers or nodes."""
+        for key in holds:
+            if isinstance(key, SlotKey) and (booking := self.bookings.get(key.uid)):
+                slot = booking.slots.get(key.slot)
+                is_stranded = slot is not None and slot.stranded_since is not None
+                self.mark_changed(key.uid, review=review or is_stranded)
+                if slot:
+                    self.sync(booking, slot)
+
+    # What the cycle asks.
+
+    def placed(self, booking: Booking, slots: Iterable[Slot], now: float) -> None:
+        assert booking.terms is not None
+        booking.awaits_record = True
+        self._awaited.setdefault(booking.terms.owners, {})[booking.uid] = now + RECORDING_PATIENCE
+        for slot in slots:
+            self.sync(booking, slot)
+        self._queue.wake(Change.NEIGHBOURS | Change.HOLD_OPENED)
+
+    def awaited_until(self, owned: Iterable[Owners]) -> float:
+        """Until when such an owner should wait for a slot that is about to open."""
+        # The latest deadline is the last one added.
+        latest = (next(reversed(self._awaited[o].values())) for o in owned if o in self._awaited)
+        return max(latest, default=0)
+
+    @property
+    def matches_controllers(self) -> bool:
+        return bool(self._by_controller)
+
+    def cannot_match_yet(self, pod: Pod) -> bool:
+        """Whether the pod may turn out to be an owner once its controller has been seen."""
+        return self.matches_controllers and self.ledger.catalog.lacks_controller_of(pod)
+
+    # Keeping the ledger and the queue in step.
+
+    def sync(self, booking: Booking, slot: Slot) -> None:
+        terms, placements = booking.terms, self.ledger.placements
+        drawing = self.ledger.consumers(slot.key, slot.node) if slot.node else ()
+        consumers = [placements[uid].pod for uid in drawing]
+        if terms and terms.spec.allocate_once:
+            # An assumed consumer shuts the hold, but its bind may yet fail.
+            slot.spent |= any(pod.node_name and pod.uid not in slot.adopted for pod in consumers)
+        if not terms or not slot.node or slot.spent:
+            self._release(slot)
+            return
+        self._adopted |= dict.fromkeys(slot.adopted, slot.key)
+        self._put(slot.key, booking.hold(slot, slot.node))
+        used = sum((Counter(pod.requests) for pod in consumers), Counter[str]())
+        limits = {} if consumers else terms.template.limits
+        usage = usage_of(unused(terms.stand_in.requests, used), limits)
+        self.quotas.charge(slot.key, terms.stand_in.namespace, terms.template.scopes, usage)
+
+    def lose(self, booking: Booking, slot: Slot) -> None:
+        self._release(slot)
+        booking.slots[slot.key.slot] = Slot(slot.key, recorded_node=slot.recorded_node, lost=True)
+        booking.diagnosis = None
+
+    def enqueue(self, booking: Booking, *, retry: bool = False) -> None:
+        self.mark_changed(booking.uid)
+        wants_a_node = any(slot.node is None or slot.moving for slot in booking.staying())
+        if not wants_a_node:
+            booking.diagnosis = None
+        may_place = booking.ours and not booking.fault and not booking.expired
+        if wants_a_node and may_place and booking.terms:
+            profile = self.profiles[booking.manifest.scheduler_name]
+            self._queue.add(Slots(booking.terms.stand_in, profile), retry=retry)
+        else:
+            self._queue.remove(booking.uid)
+
+    def _read_spec(self, booking: Booking) -> None:
+        try:
+            terms = Terms.read(booking.manifest, self.ledger.catalog.admission, booking.size)
+        except ValueError as error:
+            booking.fault = describe(error)
+            return
+        if booking.terms and booking.terms.owners != terms.owners:
+            self._stop_awaiting(booking)
+        booking.terms, booking.fault = terms, terms.fault
+        self._by_controller.discard(booking.uid)
+        if terms.owners.by_controller:
+            self._by_controller.add(booking.uid)
+        if booking.ours:
+            self._scale(booking, terms.spec.replicas)
+        booking.diagnosis = None
+
+    def _scale(self, booking: Booking, replicas: int) -> None:
+        def worth(slot: Slot) -> tuple[bool, ...]:
+            in_use = bool(slot.node and self.ledger.consumers(slot.key, slot.node))
+            return (
+                in_use and not slot.spent,
+                slot.spent,
+                bool(slot.node),
+                slot.stranded_since is None,
+            )
+
+        slots = booking.staying()
+        for _ in range(replicas - len(slots)):
+            booking.add_slot()
+        for slot in sorted(slots, key=worth, reverse=True)[replicas:]:
+            slot.leaving = True
+
+    def _follow_record(self, booking: Booking, *, resync: bool) -> None:
+        recorded = {s.id: s.node_name for s in booking.stored.slots if s.state is SlotState.HELD}
+        booking.awaits_record = booking.expired
+        for number, slot in list(booking.slots.items()):
+            if slot.leaving and number not in recorded:
+                del booking.slots[number]
+                self._release(slot)
+                continue
+            if resync or slot.recorded_node != recorded.get(number):
+                slot.recorded_node = recorded.get(number)
+                self.sync(booking, slot)
+            booking.awaits_record |= slot.leaving or (
+                not slot.spent and slot.node != slot.recorded_node
+            )
+        if not booking.awaits_record:
+            self._stop_awaiting(booking)
+
+    def _unplace(self, booking: Booking) -> None:
+        booking.available_since = booking.diagnosis = None
+        for slot in booking.slots.values():
+            self._release(slot)
+            slot.node, slot.adopted = None, ()
+
+    def _close(self, uid: str) -> None:
+        self.mark_changed(uid)
+        if booking := self.bookings.pop(uid, None):
+            self._queue.remove(uid)
+            self._by_controller.discard(uid)
+            self._stop_awaiting(booking)
+            for slot in booking.slots.values():
+                self._release(slot)
+
+    def _release(self, slot: Slot) -> None:
+        for uid in slot.adopted:
+            self._adopted.pop(uid, None)
+            if (adopted := self.ledger.placements.get(uid)) and adopted.hold == slot.key:
+                self.ledger.set_pod(adopted.pod, adopted.node)
+        self.quotas.release(slot.key)
+        self._put(slot.key, None)
+
+    def _put(self, key: SlotKey, hold: Hold | None) -> None:
+        previous = self.ledger.holds.get(key)
+        if hold == previous:
+            return
+        if hold:
+            self.ledger.set_hold(hold)
+            looks_the_same = previous is not None and previous.stand_in == hold.stand_in
+            self._queue.wake(Change.HOLD_OPENED | (Change.NOTHING if looks_the_same else DEPARTURE))
+        else:
+            self.ledger.remove_hold(key)
+            self._queue.wake(DEPARTURE | Change.HOLD_OPENED | Change.QUOTA)
+
+    def _stop_awaiting(self, booking: Booking) -> None:
+        if booking.terms and (awaited := self._awaited.get(booking.terms.owners)):
+            awaited.pop(booking.uid, None)
+            if not awaited:
+                del self._awaited[booking.terms.owners]

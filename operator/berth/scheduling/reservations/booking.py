@@ -1,0 +1,122 @@
+"""One Reservation as the engine knows it: the stored object, and what has been decided since."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from berth.api.meta import parse_timestamp
+from berth.api.quantity import PODS, Resources, parse_each, to_resources
+from berth.api.reservation import ReservationManifest, ReservationStatus, SlotKey, SlotState
+from berth.api.wire import EMPTY, FrozenMap, Labels
+from berth.ledger.holds import Hold
+from berth.scheduling.diagnosis import Diagnosis
+from berth.scheduling.reservations.terms import Terms
+
+_NO_STATUS = ReservationStatus()
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    key: SlotKey
+    node: str | None = None
+    #: The node on which the stored status says that it is held.
+    recorded_node: str | None = None
+    spent: bool = False
+    #: It had a node, which was deleted.
+    lost: bool = False
+    #: Since when it has been unused on a node that its owners could not use.
+    stranded_since: float | None = None
+    #: It has been stranded for so long that it wants another node.
+    moving: bool = False
+    #: It has been scaled away or replaced, and is kept only until the stored status agrees.
+    leaving: bool = False
+    #: The UIDs of the running pods that it was laid over. They do not spend it.
+    adopted: tuple[str, ...] = ()
+    annotations: Labels = EMPTY
+
+
+@dataclass(slots=True, eq=False)
+class Booking:
+    manifest: ReservationManifest
+    #: Whether this Berth serves it.
+    ours: bool
+    #: From the latest spec that could be read, so that a bad edit drops nothing.
+    terms: Terms | None = None
+    #: What is wrong with the present spec, if anything.
+    fault: str = ""
+    slots: dict[int, Slot] = field(default_factory=dict)
+    next_slot: int = 0
+    available_since: float | None = None
+    expired: bool = False
+    #: Why the slots that want a node have none.
+    diagnosis: Diagnosis | None = None
+    #: Room waits for the next status to be stored, either to open or to be released.
+    awaits_record: bool = False
+
+    @classmethod
+    def resume(cls, manifest: ReservationManifest, *, ours: bool) -> Self:
+        """Take up a Reservation where its status left off."""
+        booking = cls(manifest, ours)
+        status = booking.stored
+        booking.next_slot = max([status.next_slot, *(each.id + 1 for each in status.slots)])
+        if status.available_since:
+            booking.available_since = parse_timestamp(status.available_since)
+        for each in status.slots:
+            booking.slots[each.id] = Slot(
+                SlotKey(booking.uid, each.id),
+                each.node_name,
+                spent=each.state is SlotState.SPENT,
+                lost=each.state is SlotState.LOST,
+                adopted=tuple(each.adopted or ()),
+                annotations=FrozenMap(each.annotations or {}),
+            )
+        return booking
+
+    @property
+    def uid(self) -> str:
+        return self.manifest.metadata.uid
+
+    @property
+    def stored(self) -> ReservationStatus:
+        return self.manifest.status or _NO_STATUS
+
+    @property
+    def deadline(self) -> float | None:
+        return self.terms.spec.deadline(self.available_since) if self.terms else None
+
+    @property
+    def size(self) -> Resources | None:
+        """The room in one slot, once that is fixed."""
+        if self.terms and self.available_since is not None:
+            return self.terms.stand_in.requests
+        stored = self.stored.slot_size
+        return None if stored is None else FrozenMap({PODS: 1} | to_resources(parse_each(stored)))
+
+    def staying(self) -> list[Slot]:
+        return [slot for slot in self.slots.values() if not slot.leaving]
+
+    def held(self) -> list[Slot]:
+        return [slot for slot in self.staying() if slot.node and not slot.spent]
+
+    def unplaced(self) -> list[Slot]:
+        return [slot for slot in self.staying() if slot.node is None]
+
+    def add_slot(self) -> Slot:
+        """No id is used twice, or a former consumer's annotation could claim the new slot."""
+        number = self.next_slot
+        self.next_slot += 1
+        slot = self.slots[number] = Slot(SlotKey(self.uid, number))
+        return slot
+
+    def hold(self, slot: Slot, node: str) -> Hold:
+        assert self.terms is not None
+        closing = self.expired or slot.leaving or self.manifest.metadata.deletion_timestamp
+        return Hold(
+            slot.key,
+            node,
+            self.terms.stand_in,
+            self.terms.owners,
+            self.terms.offer,
+            single_use=self.terms.spec.allocate_once,
+            open=self.ours and slot.recorded_node == node and not closing,
+            annotations=slot.annotations,
+        )

@@ -1,0 +1,163 @@
+"""Finds nodes for a Reservation's slots.
+
+New slots are placed all or none. Slots that are lost or stranded are placed one by one, since each
+that comes back is of use; unless the whole topology domain is gone, and all must move together.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from berth.api.pod import Pod
+from berth.api.reservation import ADOPTION_REQUIRED_LABEL
+from berth.api.wire import FrozenMap, text_map
+from berth.plugins.protocols import Change
+from berth.scheduling.attempt import Attempt, Spot
+from berth.scheduling.changes import DEPARTURE
+from berth.scheduling.diagnosis import Diagnosis
+from berth.scheduling.quota import QUOTA_EXCEEDED, usage_of
+from berth.scheduling.reservations.adoption import adoptable
+from berth.scheduling.reservations.book import Reservations
+from berth.scheduling.reservations.booking import Booking, Slot
+from berth.scheduling.together import ANYWHERE, Misfit, Request, place_together
+
+
+class SlotPlacer:
+    def __init__(self, book: Reservations, booking: Booking, waiting: Iterable[Pod]) -> None:
+        """`waiting` are the pods that have no node yet."""
+        assert booking.terms is not None
+        self._book, self._booking, self._terms, self._waiting = (
+            book,
+            booking,
+            booking.terms,
+            waiting,
+        )
+        self._ledger = book.ledger
+        self._profile = book.profiles[booking.manifest.scheduler_name]
+        self._topology = self._terms.spec.topology or ANYWHERE
+        self._pinned = [
+            slot.node
+            for slot in booking.staying()
+            if slot.node and not slot.moving and self._ledger.nodes.get(slot.node)
+        ]
+
+    def place(self, now: float) -> Diagnosis | None:
+        """Place what can be placed, and say why the rest cannot."""
+        slots = self._booking.staying()
+        displaced = [slot for slot in slots if slot.lost or slot.moving]
+        new = [slot for slot in slots if slot.node is None and not slot.lost]
+        moves_whole = self._topology.required and not self._pinned
+        batches = [displaced] if moves_whole else [[slot] for slot in displaced]
+        for batch in filter(None, [*batches, new]):
+            if diagnosis := self._place(batch, now):
+                return diagnosis
+        return None
+
+    def _place(self, slots: list[Slot], now: float) -> Diagnosis | None:
+        ledger, booking = self._ledger, self._booking
+        with ledger.trial():
+            for slot in slots:  # A slot that is moving must not repel its own replacement.
+                ledger.remove_hold(slot.key)
+            adopted = self._adopt(slots) if self._terms.spec.pre_allocation else {}
+            if refusal := self._quota_refusal(slots, adopted):
+                return Diagnosis(QUOTA_EXCEEDED, refusal, wakes_on=Change.QUOTA)
+            nodes = {slot: pods[0].node_name for slot, pods in adopted.items()}
+            if rest := [slot for slot in slots if slot not in adopted]:
+                found = self._find_nodes(rest, [*self._pinned, *nodes.values()])
+                if isinstance(found, Diagnosis):
+                    return found
+                nodes |= found
+            notes = {slot: self._annotations(node) for slot, node in nodes.items()}
+        # The trial is over. The book itself enters the holds, as it does after a restart.
+        placed = []
+        for old, node in nodes.items():
+            slot = old
+            if old.moving:  # Its room stays held, closed, until the status lets it go.
+                old.leaving, slot = True, booking.add_slot()
+                placed.append(old)
+            slot.node, slot.lost, slot.annotations = node, False, notes[old]
+            slot.adopted = tuple(pod.uid for pod in adopted.get(old, ()))
+            for pod in adopted.get(old, ()):
+                ledger.set_pod(pod, node, slot.key)
+            placed.append(slot)
+        self._pinned += nodes.values()
+        if booking.available_since is None:
+            booking.available_since = math.ceil(now)  # It is stored in whole seconds.
+        self._book.placed(booking, placed, now)
+        return None
+
+    def _find_nodes(self, slots: list[Slot], pinned: list[str]) -> dict[Slot, str] | Diagnosis:
+        booking, stand_in = self._booking, self._terms.stand_in
+        if (
+            self._terms.spec.pre_allocation
+            and stand_in.labels.get(ADOPTION_REQUIRED_LABEL) == "true"
+        ):
+            message = f"{len(slots)} slot(s) found no running owner to adopt"
+            return Diagnosis("NothingToAdopt", message, wakes_on=Change.POD_BOUND | DEPARTURE)
+        # Ties are broken by UID, so each slot needs its own.
+        slot_of = {f"{slot.key.uid}/{slot.key.slot}": slot for slot in slots}
+
+        def put(pod: Pod, spot: Spot) -> None:
+            self._ledger.set_hold(booking.hold(slot_of[pod.uid], spot.node))
+
+        members = [replace(stand_in, uid=uid) for uid in slot_of]
+        request = Request(members, len(members), self._profile, put, self._topology, pinned)
+        outcome = place_together(self._ledger, request)
+        if not isinstance(outcome, Misfit):
+            return {slot_of[pod.uid]: spot.node for pod, spot in outcome}
+        summary = outcome.diagnosis.summary
+        if len(slots) > 1:
+            summary = f"Only {outcome.fitting} of {len(slots)} slots fit. For one more, {summary}"
+        return outcome.diagnosis._replace(summary=summary, preemption="")
+
+    def _adopt(self, slots: list[Slot]) -> dict[Slot, list[Pod]]:
+        """Enter in the ledger each slot that can be laid over running owners."""
+        ledger, adopted = self._ledger, dict[Slot, list[Pod]]()
+        home = self._pinned[:1]
+        for pods in adoptable(ledger, self._terms):
+            if len(adopted) == len(slots):
+                break
+            slot, node = slots[len(adopted)], pods[0].node_name
+            with ledger.trial():
+                for pod in pods:
+                    ledger.remove_pod(pod.uid)
+                fits = Attempt(ledger, self._terms.stand_in, self._profile).allows(Spot(node))
+                if fits and self._share_required_labels([*home, node]):
+                    ledger.set_hold(self._booking.hold(slot, node))
+                    for pod in pods:
+                        ledger.set_pod(pod, node, slot.key)
+                    ledger.commit()
+                    adopted[slot], home = pods, [node]
+        return adopted
+
+    def _share_required_labels(self, names: list[str]) -> bool:
+        nodes = self._ledger.nodes
+        rows = [nodes.row_of[name] for name in names]
+        values = (set(nodes.label(key).codes[rows].tolist()) for key in self._topology.required)
+        return all(len(each) == 1 and 0 not in each for each in values)
+
+    def _quota_refusal(self, slots: list[Slot], adopted: dict[Slot, list[Pod]]) -> str:
+        template, namespace = self._terms.template, self._terms.stand_in.namespace
+        quotas = self._book.quotas
+        if not quotas.apply_to(namespace):
+            return ""
+        # Owners that exist already are counted by the API server, and must not be counted twice.
+        owners, catalog = self._terms.owners, self._ledger.catalog
+        waiting = (
+            [p] for p in self._waiting if p.namespace == namespace and owners.include(p, catalog)
+        )
+        wanted = Counter[str]()
+        for slot in slots:
+            if not slot.moving:  # That one is counted as held already.
+                pods = adopted.get(slot) or next(waiting, [])
+                used = sum((Counter(pod.requests) for pod in pods), Counter[str]())
+                left = Counter(template.stand_in.requests) - used
+                wanted += usage_of(left, {} if pods else template.limits)
+        return quotas.refusal(namespace, template.scopes, wanted)
+
+    def _annotations(self, node: str) -> FrozenMap[str]:
+        merged: dict[str, str] = {}
+        for plugin in self._profile.slot_pre_binders:
+            merged |= plugin.pre_bind_slot(self._terms.stand_in, node)
+        return text_map(merged)

@@ -1,0 +1,51 @@
+"""What time and the nodes do to a Reservation: it expires, or its slots are lost or stranded."""
+
+import math
+
+from berth.scheduling.attempt import Attempt
+from berth.scheduling.reservations.book import Reservations
+from berth.scheduling.reservations.booking import Booking
+
+
+def review(book: Reservations, booking: Booking, now: float) -> float | None:
+    """Return when to look again, if ever. The ledger must be complete."""
+    if booking.terms is None or booking.expired:
+        return None
+    deadline = booking.deadline
+    if deadline is not None and now >= deadline:
+        booking.expired = booking.awaits_record = True
+        for slot in booking.slots.values():
+            book.sync(booking, slot)
+        book.enqueue(booking)
+        return None
+    if booking.available_since is None and not booking.slots:  # There is nothing to wait for.
+        booking.available_since = math.ceil(now)
+    due = [*_look_at_nodes(book, booking, now), booking.deadline]
+    return min((moment for moment in due if moment is not None), default=None)
+
+
+def _look_at_nodes(book: Reservations, booking: Booking, now: float) -> list[float]:
+    """Return when stranded slots are due to move."""
+    ledger, slots = book.ledger, booking.held()
+    if not slots or booking.terms is None:
+        return []
+    profile = book.profiles[booking.manifest.scheduler_name]
+    usable = Attempt(ledger, booking.terms.stand_in, profile).passing_static()
+    due, changed = [], False
+    for slot in slots:
+        assert slot.node is not None
+        row, was_moving = ledger.nodes.row_of[slot.node], slot.moving
+        if usable[row] or (ledger.nodes.present[row] and ledger.consumers(slot.key, slot.node)):
+            slot.stranded_since, slot.moving = None, False
+        elif not ledger.nodes.present[row]:
+            book.lose(booking, slot)
+            changed = True
+        else:
+            slot.stranded_since = now if slot.stranded_since is None else slot.stranded_since
+            moves_at = slot.stranded_since + book.settings.move_after
+            slot.moving = now >= moves_at
+            due += [] if slot.moving else [moves_at]
+        changed |= slot.moving != was_moving
+    if changed:
+        book.enqueue(booking, retry=True)
+    return due

@@ -1,0 +1,194 @@
+"""Places several pods as one: at least so many of them, in one topology domain, or none.
+
+Packing is hard in general, so this bounds first and searches second. An upper bound on each
+domain's room dismisses most hopeless cases without placing anything. In the domains that remain,
+a few greedy orders are tried, and for a small unit of mixed shapes, a bounded backtracking search.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.api.pod import Pod
+from berth.api.topology import Topology
+from berth.ledger.ledger import Ledger
+from berth.ledger.table import Floats, Ints
+from berth.scheduling.attempt import EXCLUDED, Attempt, Spot
+from berth.scheduling.diagnosis import Diagnosis, diagnose
+from berth.scheduling.profile import Profile
+from berth.scheduling.topology import Layout
+
+ANYWHERE = Topology()
+
+_COUNTLESS = 1e6
+_MAX_SEARCHED_MEMBERS = 64
+_MAX_SEARCH_STEPS = 1000
+
+Fit = list[tuple[Pod, Spot]]
+
+
+@dataclass(frozen=True)
+class Request:
+    members: Sequence[Pod]
+    #: The fewest that are of any use. As many as fit are placed.
+    need: int
+    profile: Profile
+    #: Enters one member in the ledger.
+    put: Callable[[Pod, Spot], None]
+    topology: Topology = ANYWHERE
+    #: The nodes of the unit's members that are already placed.
+    pinned: Sequence[str] = ()
+
+
+class Misfit(NamedTuple):
+    #: How many would fit.
+    fitting: int
+    #: Why one more would not.
+    diagnosis: Diagnosis
+
+
+def place_together(ledger: Ledger, request: Request) -> Fit | Misfit:
+    """A Fit has been entered in the ledger; after a Misfit the ledger is as it was."""
+    if len(request.members) == 1 and request.topology == ANYWHERE:
+        (pod,) = request.members
+        attempt = Attempt(ledger, pod, request.profile)
+        if spot := attempt.best():
+            request.put(pod, spot)
+            return [(pod, spot)]
+        return Misfit(0, diagnose(attempt))
+    return Packer(ledger, request).place()
+
+
+@dataclass
+class _Shape:
+    pods: list[Pod]
+    #: At most how many of them each node could take.
+    copies: Floats
+
+
+class Packer:
+    def __init__(self, ledger: Ledger, request: Request) -> None:
+        self._ledger, self._request = ledger, request
+        alike: dict[Hashable, list[Pod]] = {}
+        for pod in request.members:
+            alike.setdefault(request.profile.shape(pod), []).append(pod)
+        shapes = [_Shape(pods, self._copies(pods[0])) for pods in alike.values()]
+        # Those with the fewest places to go choose first.
+        self._shapes = sorted(shapes, key=lambda shape: shape.copies.sum())
+        self._nearest: Misfit | None = None
+        self._steps_left = _MAX_SEARCH_STEPS
+
+    def place(self) -> Fit | Misfit:
+        if not self._ledger.nodes.count:
+            return Misfit(0, diagnose(self._attempt(self._request.members[0])))
+        layout = self.layout()
+        for ranks in layout.fitting(self._request.need):
+            if fit := self.place_in(ranks):
+                return fit
+        return self._nearest or self._beyond_the_bound(*layout.roomiest())
+
+    def layout(self) -> Layout:
+        request = self._request
+        return Layout(self._ledger.nodes, request.topology, request.pinned, self._capacity)
+
+    def place_in(self, ranks: Floats) -> Fit | None:
+        for strategy in self._strategies(ranks):
+            with self._ledger.trial():
+                if len(fit := strategy()) >= self._request.need:
+                    self._ledger.commit()
+                    return fit
+        return None
+
+    # Bounding.
+
+    def _copies(self, pod: Pod) -> Floats:
+        if not self._ledger.nodes.count:
+            return np.zeros(len(self._ledger.nodes))
+        attempt = self._attempt(pod)
+        # Other filters can come to pass as members are placed, so they give no bound.
+        copies: Floats = np.where(attempt.passing_static(), _COUNTLESS, 0.0)
+        for limit in attempt.limits():
+            copies = np.minimum(copies, limit.copies)
+        return copies
+
+    def _capacity(self, domains: Ints) -> Floats:
+        """Members that may fit in each domain. Past all of them, the more spare room the higher."""
+        rooms = np.array([np.bincount(domains, each.copies, minlength=2) for each in self._shapes])
+        wanted = np.array([[len(each.pods)] for each in self._shapes])
+        fitting = np.minimum(rooms, wanted).sum(axis=0)
+        return fitting + (rooms - wanted).min(axis=0).clip(min=0)  # type: ignore[no-any-return]
+
+    def _beyond_the_bound(self, ranks: Floats, fitting: int) -> Misfit:
+        within = ranks != EXCLUDED
+        shortest = min(self._shapes, key=lambda each: each.copies[within].sum() - len(each.pods))
+        return Misfit(fitting, diagnose(self._attempt(shortest.pods[0]), within, filled=True))
+
+    # Searching.
+
+    def _strategies(self, ranks: Floats) -> Iterator[Callable[[], Fit]]:
+        shapes, request = self._shapes, self._request
+        yield lambda: self._greedily(shapes, ranks, pack=False)
+        if len(shapes) > 1:
+            # The scores spread pods out, which can leave no node whole for a larger one.
+            yield lambda: self._greedily(shapes, ranks, pack=True)
+            yield lambda: self._greedily(shapes[::-1], ranks, pack=True)
+            if len(request.members) <= _MAX_SEARCHED_MEMBERS:
+                pods = [pod for shape in shapes for pod in shape.pods]
+                yield lambda: self._search(pods, len(pods) - request.need, ranks) or []
+
+    def _greedily(self, shapes: list[_Shape], ranks: Floats, *, pack: bool) -> Fit:
+        fit: Fit = []
+        lines = [shape.pods[::-1] for shape in shapes]
+        placed_before = -1
+        # One member may need another beside it, so go round again while there is progress.
+        while any(lines) and len(fit) > placed_before:
+            placed_before = len(fit)
+            for line in lines:
+                while line:
+                    pod = line[-1]
+                    order = ranks + self._slack(pod) if pack else ranks
+                    if not (spot := self._attempt(pod).best(order)):
+                        break
+                    self._request.put(line.pop(), spot)
+                    fit.append((pod, spot))
+        nearest = self._nearest
+        if len(fit) < self._request.need and (nearest is None or len(fit) > nearest.fitting):
+            stuck = next(line[-1] for line in lines if line)
+            self._nearest = Misfit(len(fit), diagnose(self._attempt(stuck), ranks != EXCLUDED))
+        return fit
+
+    def _search(self, pods: list[Pod], spare: int, ranks: Floats) -> Fit | None:
+        """Depth first. `spare` of the pods may be left out."""
+        if not pods:
+            return []
+        pod, order = pods[0], ranks + self._slack(pods[0])
+        while self._steps_left > 0 and (spot := self._attempt(pod).best(order)):
+            self._steps_left -= 1
+            with self._ledger.trial():
+                self._request.put(pod, spot)
+                if (rest := self._search(pods[1:], spare, ranks)) is not None:
+                    self._ledger.commit()
+                    return [(pod, spot), *rest]
+            row = self._ledger.nodes.row_of[spot.node]
+            order[self._twins(row, pods)] = EXCLUDED
+        return self._search(pods[1:], spare - 1, ranks) if spare and self._steps_left > 0 else None
+
+    def _twins(self, row: int, pods: list[Pod]) -> Ints:
+        """The nodes that are no different from this one, as far as the bound and room can tell."""
+        nodes = self._ledger.nodes
+        if any(pod.terms or pod.spread or pod.ports for pod in pods):
+            return np.array([row])
+        resources = {name for pod in pods for name in pod.requests}
+        columns = [*(nodes.free[name] for name in resources), *(s.copies for s in self._shapes)]
+        return np.all([column == column[row] for column in columns], axis=0).nonzero()[0]  # type: ignore[no-any-return]
+
+    def _slack(self, pod: Pod) -> Floats:
+        """From 0 up to 1: the less room a node would have left, the lower."""
+        nodes = self._ledger.nodes
+        spare = np.min([nodes.free[name] / amount for name, amount in pod.requests.items()], axis=0)
+        return 1 - 1 / np.maximum(spare, 1)  # type: ignore[no-any-return]
+
+    def _attempt(self, pod: Pod) -> Attempt:
+        return Attempt(self._ledger, pod, self._request.profile)
