@@ -38,7 +38,7 @@ def main():
 
 
 def _compare(name, workload, runs):
-    results = {BERTH: [], PEER: [], LIMIT: []}
+    results = {BERTH: [], PEER: []} | ({} if workload.evicts else {LIMIT: []})
     for run in range(runs):  # In turns, so that a change in the machine's mood hits all alike.
         for contender, found in results.items():
             placements = results[PEER][-1].placements if contender == LIMIT else None

@@ -42,6 +42,7 @@ def measure(workload, contender, placements=None):
         api = Api.of(plane)
         api.create(make.service_account("default"))
         api.create_all(workload.nodes)
+        api.create_all(workload.setting)
         backlog, kind = workload.pods, "Pod"
         if contender == BERTH and workload.times_reservations:
             backlog, kind = workload.reservations, "Reservation"
@@ -59,17 +60,20 @@ def measure(workload, contender, placements=None):
             process = start_kube_scheduler(plane, leaderElection={"leaderElect": True})
         else:
             bind_all(plane, placements)
-        result = _drain(tape, len(backlog if process else placements), started, process)
+        names = {each["metadata"]["name"] for each in backlog} if process else placements.keys()
+        result = _drain(tape, names, started, process, all_bind=workload.evicts)
+        if workload.evicts:
+            result.rate = len(names) / result.last_answer
 
         if process:
-            result.events, last_event = _await_events(api, earlier_events + len(backlog))
+            result.events, last_event = _await_events(api)
             result.events -= earlier_events
             result.last_event = last_event - started
             result.peak_mib, result.cpu_seconds = _usage(process.process.pid)
             for owner in workload.owners:
                 result.owner_wait = _owner_wait(api, tape, owner, contender)
 
-        recorder.audit(at_rest=contender != LIMIT)
+        recorder.audit(at_rest=contender != LIMIT, is_berth=contender == BERTH)
         recorder.close()
         return result
 
@@ -83,19 +87,25 @@ def _reserve(plane, api, reservations):
     plane.processes.stop(berth, signal.SIGTERM)
 
 
-def _drain(tape, pods, started, process):
+def _drain(tape, names, started, process, *, all_bind):
+    """Wait until each has had an answer; with `all_bind`, only a node is one."""
+
+    def of_the_backlog():
+        return [(at, each) for at, _, each in tape.events() if each["metadata"]["name"] in names]
+
     def answers():
         if process:
             process.check()
-        if tape.lines < pods:  # Parsing is put off, so as not to slow down what is being timed.
+        if tape.lines < len(names):  # Parsing is put off, so as not to slow what is being timed.
             return None
         first = {}
-        for arrived, _, pod in tape.events():
-            first.setdefault(pod["metadata"]["name"], arrived)
-        return first if len(first) == pods else None
+        for arrived, each in of_the_backlog():
+            if _node_of(each) or not all_bind:
+                first.setdefault(each["metadata"]["name"], arrived)
+        return first if len(first) == len(names) else None
 
     answered = eventually(answers, _PATIENCE, interval=0.5)
-    binds = [(arrived, pod) for arrived, _, pod in tape.events() if _node_of(pod)]
+    binds = [(arrived, each) for arrived, each in of_the_backlog() if _node_of(each)]
     return Result(
         placements={pod["metadata"]["name"]: _node_of(pod) for _, pod in binds},
         rate=(len(binds) - 1) / (binds[-1][0] - binds[0][0]),
@@ -104,10 +114,10 @@ def _drain(tape, pods, started, process):
     )
 
 
-def _await_events(api, expected):
-    """Return how many came, and when the last did. A scheduler may drop some."""
+def _await_events(api):
+    """Return how many came, and when the last did."""
     count, changed = 0, time.monotonic()
-    while count < expected and time.monotonic() - changed < 5:
+    while time.monotonic() - changed < 1.5:
         if (stored := _count_events(api)) > count:
             count, changed = stored, time.monotonic()
         time.sleep(0.2)

@@ -17,6 +17,10 @@ class Workload:
     owners: list = field(default_factory=list)
     #: Berth is timed on the Reservations, and is given no pods.
     times_reservations: bool = False
+    #: What is there before the pods are.
+    setting: list = field(default_factory=list)
+    #: The rate is then counted from the start of the process, and the API server has no row.
+    evicts: bool = False
 
 
 def _nodes(scale):
@@ -95,7 +99,30 @@ def _reservations(scale):
     ]
 
 
-SYNTHETIC = {each.__name__: each for each in (plain, unique, spread, apart, reserve, owners)}
+def gangs(scale):
+    """100 gangs of 100. To the peer they are plain pods."""
+    size = {"cpu": "100m", "memory": "256Mi"}
+    groups = [make.gang(f"gang-{n:03}", 100, **size) for n in range(int(100 * scale))]
+    pods = [member for _, *members in groups for member in members]
+    return Workload(_nodes(scale), pods, setting=[group for group, *_ in groups])
+
+
+def preempt(scale):
+    """1,000 full nodes, and 1,000 pods that each need three victims."""
+    count = int(1000 * scale)
+    victims = [
+        make.pod(f"victim-{n:04}-{m}", "900m", "500Mi", nodeName=f"n{n}")
+        for n in range(count)
+        for m in range(4)
+    ]
+    pods = [make.pod(f"pod-{n:04}", 3, "500Mi", priorityClassName="high") for n in range(count)]
+    setting = [make.priority_class("high", 100), *victims]
+    return Workload(make.small_nodes(count), pods, setting=setting, evicts=True)
+
+
+SYNTHETIC = {
+    each.__name__: each for each in (plain, unique, spread, apart, reserve, owners, gangs, preempt)
+}
 
 
 def alibaba(folder):

@@ -543,9 +543,9 @@ spec:
                 - Failed
                 type: string
                 default: Pending
-                description: Pending until placed, then Available. Succeeded when
-                  every slot is spent, and Failed when it has expired; those two are
-                  final.
+                description: Pending until placed, Waiting while pods that have its
+                  room end, then Available. Succeeded when every slot is spent, and
+                  Failed when it has expired; those two are final.
               nodeName:
                 type: string
                 description: The node, if there is exactly one slot.
@@ -565,14 +565,15 @@ spec:
                       description: The node that it is on.
                     state:
                       enum:
+                      - Waiting
                       - Held
                       - Lost
                       - Spent
                       - Released
                       type: string
-                      description: Held, or Lost if its node was deleted. Spent once
-                        an allocateOnce slot has had its consumer; Released if the
-                        Reservation ended first.
+                      description: Waiting until the room is free, then Held, or Lost
+                        if its node was deleted. Spent once an allocateOnce slot has
+                        had its consumer; Released if the Reservation ended first.
                     adopted:
                       items:
                         type: string

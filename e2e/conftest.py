@@ -80,6 +80,7 @@ def _sweep(api):
         ("/apis/apps/v1", "replicasets"),
         ("/apis/batch/v1", "jobs"),
         ("/apis/berth.dev/v1alpha1", "reservations"),
+        ("/apis/berth.dev/v1alpha1", "podgroups"),
         ("/api/v1", "pods"),
     ]
 
@@ -106,14 +107,20 @@ def _new_name():
 
 @pytest.fixture
 def refuse_binds(cluster):
-    """Inside the block, admission refuses the Binding of the pod with this name."""
+    """Inside the block, admission refuses to bind pods to nodes whose names begin so."""
 
     @contextmanager
-    def refusing(pod):
+    def refusing(pod, on=""):
+        allowed = f"!request.name.startsWith('{pod}') || !object.target.name.startsWith('{on}')"
         rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
         policy = {
             "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/binding"]}]},
-            "validations": [{"expression": f"request.name != '{pod}'", "message": "not today"}],
+            "validations": [
+                {
+                    "expression": allowed,
+                    "message": "not today",
+                }
+            ],
         }
         binding = {"policyName": "refuse", "validationActions": ["Deny"]}
         identity = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "refuse"}}
@@ -125,7 +132,9 @@ def refuse_binds(cluster):
         def is_in_force():
             path = f"/api/v1/namespaces/{cluster.namespace}/pods/{pod}/binding?dryRun=All"
             try:
-                cluster.api.call("POST", path, {"metadata": {"name": pod}, "target": {"name": "n"}})
+                cluster.api.call(
+                    "POST", path, {"metadata": {"name": pod}, "target": {"name": on or "n"}}
+                )
             except ApiError as error:
                 return "not today" in str(error)
 

@@ -84,3 +84,11 @@ def test_plugin(cluster, tmp_path):
     placed = Api(f"http://{debug}").call("GET", "/plugins/berth/NodePrices/placed")
     assert placed == {"small": 1, "large": 1}
     cluster.expects_tracebacks = True
+
+
+def test_gang(cluster):
+    cluster.apply(*starter_nodes(6))
+    cluster.kubectl("apply", "-f", EXAMPLES / "gang/training.yaml")
+    cluster.kubectl("wait", "--for=condition=Scheduled", "gang/training")
+    nodes = sorted(each["spec"]["nodeName"] for each in cluster.pods().values())
+    assert nodes in (["node-1", "node-4"], ["node-2", "node-5"], ["node-3", "node-6"])

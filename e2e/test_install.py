@@ -15,7 +15,9 @@ ACCOUNT = "--as=system:serviceaccount:berth-system:berth"
 def test_the_manifests_apply_and_the_pod_meets_the_restricted_standard(cluster):
     dry_run = ("--server-side", "--dry-run=server", "--namespace=berth-system")
     assert "Warning" not in cluster.kubectl("apply", "-k", ROOT / "manifests", *dry_run)
-    template = yaml.safe_load((ROOT / "manifests/deployment.yaml").read_text())["spec"]["template"]
+    template = yaml.safe_load((ROOT / "manifests/scheduler/deployment.yaml").read_text())["spec"][
+        "template"
+    ]
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": template["spec"]}
     cluster.kubectl("apply", "-f", "-", *dry_run, stdin=yaml.safe_dump(pod))
 

@@ -59,11 +59,62 @@ def reservation(name, cpu=None, memory=None, *, app="web", namespace=None, slot=
     }
 
 
-def deployment(name, replicas, cpu=None, **rest):
+def pod_group(name, least, *, community=False, **spec):
+    version = "scheduling.x-k8s.io/v1alpha1" if community else "berth.dev/v1alpha1"
+    identity = {"apiVersion": version, "kind": "PodGroup", "metadata": {"name": name}}
+    return identity | {"spec": {"minMember": least} | spec}
+
+
+def member_of(group, *, community=False):
+    return {f"{'scheduling.x-k8s.io' if community else 'berth.dev'}/pod-group": group}
+
+
+def members(group, count, cpu=4, *, first=0, community=False, labels=None, **rest):
+    labels = member_of(group, community=community) | (labels or {})
+    return [pod(f"{group}-{n}", cpu, labels=labels, **rest) for n in range(first, first + count)]
+
+
+def gang(name, count, cpu=4, *, least=None, group=None, **rest):
+    """A PodGroup and its members. `group` adds to its spec."""
+    community = rest.get("community", False)
+    head = pod_group(name, least or count, community=community, **(group or {}))
+    return [head, *members(name, count, cpu, **rest)]
+
+
+def job(name, pods, cpu=4, *, labels=None, **rest):
+    spec = {"parallelism": pods, "completions": pods}
+    spec["template"] = template(cpu, labels=labels, restartPolicy="Never", **rest)
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
+def budget(name, labels, allowed=None, **spec):
+    identity = {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": name},
+    }
+    status = {} if allowed is None else {"status": {"disruptionsAllowed": allowed}}
+    return identity | {"spec": {"selector": select(**labels)} | spec} | status
+
+
+def small_nodes(count, cpu=4):
+    return [node(f"n{number}", cpu) for number in range(count)]
+
+
+def racks(**sizes):
+    """`a1=2` is two nodes of 4 CPUs in rack a1 of zone a."""
+    return [
+        node(f"{rack}-{number}", 4, zone=rack[0], labels={"rack": rack})
+        for rack, size in sizes.items()
+        for number in range(size)
+    ]
+
+
+def deployment(name, replicas, cpu=None, *, labels=None, **rest):
     spec = {
         "replicas": replicas,
         "selector": select(app=name),
-        "template": template(cpu, labels={"app": name}, **rest),
+        "template": template(cpu, labels={"app": name} | (labels or {}), **rest),
     }
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
 

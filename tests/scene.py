@@ -1,23 +1,29 @@
 """Runs the engine by itself: a test hands it objects, lets it decide, and looks at the outcome."""
 
 import copy
+from dataclasses import asdict
 from functools import cache
 from itertools import count
 
 from pydantic import TypeAdapter
 
 from berth.api.config import Config
-from berth.api.meta import Metadata
-from berth.api.pod import Pod
+from berth.api.meta import Metadata, timestamp
+from berth.api.pod import PREEMPTED, Pod
+from berth.api.pod_group import BERTH_KIND, RECORD_ANNOTATION
 from berth.api.pod_manifest import PodManifest
 from berth.api.reservation import ReservationSpec
 from berth.kube.feeds import feeds_in_order
+from berth.scheduling.assuming import send_if_recorded
 from berth.scheduling.attempt import Attempt
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.cycle import Cycle
+from berth.scheduling.gangs.review import GangReview
+from berth.scheduling.gangs.status import community_status, group_status, record_of
 from berth.scheduling.reservations.owners import ReservationOwners
 from berth.scheduling.reservations.review import review
 from berth.scheduling.reservations.status import reservation_status
+from e2e.harness.api import collection
 from tests import builders as make
 
 adapter = cache(TypeAdapter)
@@ -28,6 +34,8 @@ class Scene:
         self._config = config or {"profiles": [{"plugins": plugins or {}}]}
         self.now = 1_800_000_000.0
         self.objects, self.notices = {}, []
+        #: (pod, node) pairs whose bind fails. The node may be "*".
+        self.refused = set()
         self._uids = count()
         self.restart()
         self.add(*manifests)
@@ -37,8 +45,7 @@ class Scene:
         self._config = config or self._config
         self.cluster = Cluster(Config.model_validate(self._config))
         self.cycle = Cycle(self.cluster)
-        feeds = [feed for stage in feeds_in_order(self.cluster) for feed in stage]
-        self._feeds = {feed.path.rpartition("/")[2]: feed for feed in feeds}
+        self._feeds = [feed for stage in feeds_in_order(self.cluster) for feed in stage]
         for manifest in sorted(self.objects.values(), key=self._stage):
             self._announce(manifest)
         return self
@@ -51,7 +58,7 @@ class Scene:
             meta.setdefault("uid", known["metadata"]["uid"] if known else f"uid-{next(self._uids)}")
             if manifest["kind"] not in ("Node", "Namespace", "PriorityClass", "RuntimeClass"):
                 meta.setdefault("namespace", "default")
-            if known and manifest["kind"] == "Reservation" and "status" in known:
+            if known and manifest["kind"] in ("Reservation", "PodGroup") and "status" in known:
                 manifest.setdefault("status", known["status"])
             self.objects[key] = manifest
             self._announce(manifest)
@@ -63,9 +70,21 @@ class Scene:
         return self.add(manifest | {k: manifest.get(k, {}) | v for k, v in parts.items()})
 
     def delete(self, kind, name):
-        meta = self.objects.pop((kind, name))["metadata"]
-        self._feed(kind).on_delete(meta.get("namespace", ""), name, meta["uid"])
+        manifest = self.objects.pop((kind, name))
+        meta = manifest["metadata"]
+        self._feed(manifest).on_delete(meta.get("namespace", ""), name, meta["uid"])
         return self
+
+    def finish(self, name, phase="Succeeded"):
+        """A gang's member ends."""
+        manifest = self.objects["Pod", name]
+        return self.delete("Pod", name).add(manifest | {"status": {"phase": phase}})
+
+    def let_go(self):
+        """The pods that are terminating go, and the engine settles."""
+        for name in self.evicted():
+            self.delete("Pod", name)
+        return self.settle()
 
     def decide(self):
         """One cycle. Nothing of its plan has been written yet."""
@@ -76,17 +95,51 @@ class Scene:
         self.now += after
         for uid in self.cluster.reservations.bookings:
             self.cluster.reservations.mark_changed(uid)
-        while True:
+        for key in self.cluster.gangs.by_key:
+            self.cluster.gangs.mark_changed(key)
+        for _ in range(200):
             self.record()
             plan = self.decide()
             assert not plan.errors, plan.errors
             self.notices += plan.notices
             for bind in plan.binds:
                 self.write(bind)
-            if not self.record() and not plan.binds and not plan.waits:
+            for uid in plan.restate:
+                self._show_diagnosis(uid)
+            for victim in (victim for eviction in plan.evictions for victim in eviction.victims):
+                self._evict(victim)
+            if not (self.record() or plan.binds or plan.restate or plan.evictions):
                 return self
+        raise AssertionError("it does not come to rest")
+
+    def _show_diagnosis(self, uid):
+        if why := self.cluster.diagnoses.get(uid):
+            name = self.cluster.pending[uid].name
+            said = {
+                "type": "PodScheduled",
+                "status": "False",
+                "reason": why.reason,
+                "message": why.message,
+            }
+            status = {"conditions": [said], "nominatedNodeName": why.nominated}
+            if self.objects["Pod", name].get("status") != status:
+                self.edit("Pod", name, status=status)
+
+    def _evict(self, victim):
+        grace = self.objects["Pod", victim.name]["spec"]["terminationGracePeriodSeconds"]
+        mark = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": PREEMPTED,
+            "message": "berth: x",
+        }
+        ends = {"deletionTimestamp": timestamp(self.now + grace)}
+        self.edit("Pod", victim.name, metadata=ends, status={"conditions": [mark]})
 
     def write(self, bind):
+        if (bind.pod.name, bind.spot.node) in self.refused or (bind.pod.name, "*") in self.refused:
+            self.cluster.bind_failed(bind.pod.uid, "denied", self.now)
+            return
         meta = self.objects["Pod", bind.pod.name]["metadata"]
         annotations = meta.get("annotations", {}) | bind.annotations
         spec = {"nodeName": bind.spot.node}
@@ -102,7 +155,27 @@ class Scene:
                 stored = self.objects["Reservation", booking.manifest.metadata.name]
                 self.add(stored | {"status": status.model_dump(mode="json", exclude_none=True)})
                 wrote = True
-        return wrote
+        gangs = self.cluster.gangs
+        for gang in filter(None, map(gangs.by_key.get, gangs.take_changed())):
+            send_if_recorded(self.cluster, gang)
+            GangReview(self.cluster, gang, self.now).run()
+            if gangs.serves(gang):
+                wrote |= self._record_gang(gang)
+        return wrote or bool(self.cluster.plan.binds or self.cluster.plan.evictions)
+
+    def _record_gang(self, gang):
+        stored = self.objects["PodGroup", gang.key.name]
+        if gang.key.api_version == BERTH_KIND:
+            status = group_status(self.cluster.gangs, gang, self.now)
+            new = stored | {"status": status.model_dump(mode="json", exclude_none=True)}
+        else:
+            status = community_status(gang, gang.manifest.status)
+            record = {RECORD_ANNOTATION: record_of(gang).model_dump_json()}
+            new = stored | {
+                "status": asdict(status),
+                "metadata": stored["metadata"] | {"annotations": record},
+            }
+        return new != stored and bool(self.add(new))
 
     # Outcomes.
 
@@ -112,8 +185,17 @@ class Scene:
     def why(self, pod):
         return self.cluster.diagnoses[self.objects["Pod", pod]["metadata"]["uid"]]
 
-    def status(self, reservation):
-        return self.objects["Reservation", reservation]["status"]
+    def status(self, name):
+        return (self.objects.get(("Reservation", name)) or self.objects["PodGroup", name])["status"]
+
+    def bound(self, prefix=""):
+        """Each bound pod's node, by its name."""
+        pods = (name for kind, name in self.objects if kind == "Pod" and name.startswith(prefix))
+        return {name: self.node_of(name) for name in pods if self.node_of(name)}
+
+    def evicted(self):
+        pods = (each["metadata"] for each in self.objects.values())
+        return sorted(meta["name"] for meta in pods if "deletionTimestamp" in meta)
 
     def condition(self, reservation, kind="Ready"):
         return next(each for each in self.status(reservation)["conditions"] if each["type"] == kind)
@@ -139,13 +221,26 @@ class Scene:
         }
 
     def _stage(self, manifest):
-        return list(self._feeds.values()).index(self._feed(manifest["kind"]))
+        return self._feeds.index(self._feed(manifest))
 
-    def _feed(self, kind):
-        return self._feeds[f"{kind.lower()}{'es' if kind.endswith('s') else 's'}"]
+    def _feed(self, manifest):
+        """The one that would deliver this object."""
+        path = collection(manifest).replace(
+            f"/namespaces/{manifest['metadata'].get('namespace')}/", "/"
+        )
+        ended = manifest["kind"] == "Pod" and manifest.get("status", {}).get("phase") in (
+            "Succeeded",
+            "Failed",
+        )
+        labels = manifest["metadata"].get("labels", {})
+        return next(
+            feed
+            for feed in self._feeds
+            if feed.path == path and (feed.label_selector in labels if ended else True)
+        )
 
     def _announce(self, manifest):
-        feed = self._feed(manifest["kind"])
+        feed = self._feed(manifest)
         feed.on_set(adapter(feed.model).validate_python(manifest))
 
 

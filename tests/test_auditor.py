@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from e2e import auditor
-from tests.builders import HOST, ZONE, apart, node, pod, reservation, spread, taint, together
+from tests.builders import HOST, ZONE, apart, gang, node, pod, reservation, spread, taint, together
 
 WEB = {"app": "web"}
 
@@ -85,3 +85,30 @@ def test_it_shares_no_code_with_berth():
             if line.startswith(("from ", "import "))
         ]
         assert not [name for name in imports if name.startswith(("berth", "tests", "e2e.harness"))]
+
+
+def test_a_gang_that_is_bound_in_part_or_without_its_lock_is_found():
+    group, first, second = map(stored, gang("g", 2, 1, owner={"kind": "Job", "uid": "j"}))
+    said = {
+        "conditions": [{"type": "PodScheduled", "status": "False", "reason": "X", "message": "x"}]
+    }
+    bind = first | {"spec": first["spec"] | {"nodeName": "n1"}}
+    initial = [stored(node("n1")), group, first, second | {"status": said}]
+    assert auditor.audit(initial, [("MODIFIED", bind)]) == [
+        "default/g-0 was bound before its PodGroup said Binding",
+        "the gang default/g is left with 1 of its 2 members",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("preemptor", "is_fair"),
+    [({"priority": 9}, True), ({"priority": 0}, False), ({"priority": 9, "cpu": 5}, False)],
+)
+def test_an_eviction_in_vain_is_found(preemptor, is_fair):
+    mark = {"type": "DisruptionTarget", "status": "True", "message": "berth: preempting"}
+    victim = stored(bound("victim", 4, priority=0)) | {"status": {"conditions": [mark]}}
+    nominee = stored(pod("p", **{"cpu": 4} | preemptor)) | {"status": {"nominatedNodeName": "n1"}}
+    found = auditor.audit(
+        [stored(node("n1", 4)), victim, nominee], [("DELETED", victim)], at_rest=False
+    )
+    assert found == ([] if is_fair else ["default/victim was evicted in vain"])

@@ -79,7 +79,9 @@ class LedgerAgainstModel(RuleBasedStateMachine):
 
     @rule(uid=uids, pod=pods, node=names, hold=st.none() | hold_keys, terminating=st.booleans())
     def set_pod(self, uid, pod, node, hold, terminating):
-        self.both("set_pod", replace(pod, uid=uid, terminating=terminating), node, hold)
+        self.both(
+            "set_pod", replace(pod, uid=uid, deleted_at=1 if terminating else None), node, hold
+        )
 
     @rule(uid=uids, pod=pods, data=st.data())
     def consume_a_hold(self, uid, pod, data):
@@ -115,7 +117,7 @@ class LedgerAgainstModel(RuleBasedStateMachine):
         ledger, model = self.ledger, self.model
         assert {node.name: node for node in ledger.nodes.records if node} == model.nodes
         assert ledger.nodes.count == ledger.nodes.present.sum() == len(model.nodes)
-        assert dict(ledger.placements) == model.pods
+        assert {uid: each[:3] for uid, each in ledger.placements.items()} == model.pods
         assert {hold.key: hold for hold in ledger.holds.records if hold} == model.holds
         in_use = {node for _, node, _ in model.pods.values()} | {
             h.node for h in model.holds.values()
@@ -129,6 +131,15 @@ class LedgerAgainstModel(RuleBasedStateMachine):
             for resource in ("cpu", "memory", "pods", GPU):
                 found = int(self.ledger.nodes.free[resource][row])
                 assert max(found, -MAX_AMOUNT) == max(free[resource], -MAX_AMOUNT)
+
+    @invariant()
+    def knows_what_eviction_would_free(self):
+        for name, row in self.ledger.nodes.row_of.items():
+            cpus = [
+                pod.requests.get("cpu", 0) for pod, on, _ in self.model.pods.values() if on == name
+            ]
+            assert self.ledger.nodes.used_below(1)("cpu")[row] == sum(cpus)
+            assert self.ledger.nodes.used_below(0)("cpu")[row] == 0
 
     @invariant()
     def offers_the_same_holds(self):

@@ -3,6 +3,7 @@
 import pytest
 
 from berth.plugins.resources_fit import NodeResourcesFit
+from berth.scheduling.assuming import is_valid
 from tests.builders import (
     HOST,
     REQUIRED,
@@ -120,7 +121,7 @@ def test_the_change_that_cures_a_pod_wakes_it_at_once(objects, cure):
 
 
 def test_changes_that_cannot_help_wake_nobody():
-    scene = Scene(node("n1", 1), pod("p", 2)).settle()
+    scene = Scene(node("n1", 1), pod("p", 2), config={"starvation": {"enabled": False}}).settle()
     scene.add(node("n1", 1, zone="a"), pod("other", nodeName="n1"))
     scene.edit("Pod", "p", status={"conditions": [{"type": "PodScheduled", "status": "False"}]})
     scene.now += 299
@@ -183,7 +184,7 @@ def test_a_plan_is_checked_against_what_happened_since(news, still_valid):
     scene = Scene(node("n1", 2), pod("p", 2))
     (bind,) = scene.decide().binds
     news(scene)
-    assert scene.cycle.is_valid(bind) is still_valid
+    assert is_valid(scene.cluster, bind) is still_valid
 
 
 def test_a_rule_that_raises_fails_one_pod_only(monkeypatch):

@@ -3,35 +3,45 @@
 import json
 from collections import Counter, deque
 
+from e2e.auditor.evictions import judge_eviction, promised_room
+from e2e.auditor.gangs import GangWatch
 from e2e.auditor.reading import amounts, condition, labels, name_of, requests
 from e2e.auditor.rules import broken_rule, ports_clash
-from e2e.auditor.world import Crowd, World, claimed_slot, held_slots, insists, slot_size
+from e2e.auditor.world import Crowd, World, claimed_slot, group_of, held_slots, insists, slot_size
 
 # Binds are written side by side, so one can be stored this many places from where it was decided.
 _REORDERING = 256
 
 
-def audit(initial, changes, *, scheduler="berth", at_rest=True):
-    """`at_rest` says that the scheduler has had time to answer everything that waits."""
+def audit(initial, changes, *, scheduler="berth", at_rest=True, is_berth=True):
+    """`at_rest` says that the scheduler has had time to answer everything that waits.
+
+    Another scheduler than Berth is not judged on gangs and evictions.
+    """
     world, faults = World(), []
     for manifest in sorted(initial, key=lambda each: each["kind"] == "Pod"):
         world.apply("ADDED", manifest)
 
     binds = deque(_binds(initial, changes, scheduler))
     window, arriving = deque(), Crowd()
+    gangs = GangWatch(world)
     for change, manifest in changes:
         while binds and len(window) <= _REORDERING:
             window.append(binds.popleft())
             arriving.add(window[-1], window[-1]["spec"]["nodeName"])
         if window and manifest is window[0]:
             arriving.remove(window.popleft(), manifest["spec"]["nodeName"])
+            faults += gangs.judge_bind(manifest) if is_berth else ()
             faults += _judge_bind(world, manifest, arriving)
         elif manifest["kind"] == "Reservation" and change != "DELETED":
             faults += _judge_record(world, manifest)
         else:
+            faults += judge_eviction(world, change, manifest, scheduler) if is_berth else ()
             world.apply(change, manifest)
+        gangs.note(manifest)
     if at_rest:
         faults += _judge_waiting(world, scheduler)
+        faults += gangs.judge_at_rest() if is_berth else ()
         faults += _judge_reports(world, scheduler)
     return faults
 
@@ -103,7 +113,7 @@ def _judge_record(world, reservation):
 
 def _judge_waiting(world, scheduler):
     """Whatever waits says why, and really does not fit."""
-    judged = set()
+    judged, promised = set(), promised_room(world)
     for pod in world.pods.values():
         spec, meta = pod["spec"], pod["metadata"]
         if spec["schedulerName"] != scheduler or "nodeName" in spec or "deletionTimestamp" in meta:
@@ -112,9 +122,9 @@ def _judge_waiting(world, scheduler):
         shape = json.dumps([spec | {"volumes": []}, meta["namespace"], labels(pod)], default=str)
         if said.get("status") != "False" or not said.get("message"):
             yield f"{name_of(pod)} waits and does not say why"
-        elif said["reason"] == "Unschedulable" and shape not in judged:
+        elif said["reason"] == "Unschedulable" and shape not in judged and not group_of(pod):
             judged.add(shape)
-            if node := _a_node_for(world, pod):
+            if node := _a_node_for(world, pod, promised):
                 yield f"{name_of(pod)} is called Unschedulable but fits on {node}"
 
 
@@ -147,9 +157,11 @@ def _has_room(world, reservation, node):
     return all(charged[name] <= room[name] for name in slot_size(reservation))
 
 
-def _a_node_for(world, pod):
+def _a_node_for(world, pod, promised):
     wanted, views = requests(pod), ([world.running], _crowds(world, pod))
     for name, node in world.nodes.items():
+        if promised[name] - {pod["metadata"]["uid"]}:
+            continue
         if (name, "room") not in world.memo:  # The world is at rest, so this does not change.
             world.memo[name, "room"] = amounts(node["status"]["allocatable"]) - world.charged(name)
         own = [

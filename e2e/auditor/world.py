@@ -42,6 +42,10 @@ class World:
         self.nodes, self.namespaces, self.pods, self.reservations = {}, {}, {}, {}
         #: The owner references of every ReplicaSet and Job ever seen, by UID.
         self.parents = {}
+        #: PodGroups, and their members with the finished ones, by (API group, namespace, name).
+        self.groups, self.members = {}, defaultdict(dict)
+        #: Unbound pods that have a nominated node, by UID.
+        self.nominees = {}
         self.running = Crowd()
         self.used = defaultdict(Counter)
         #: Every pod ever seen drawing on each (reservation UID, slot).
@@ -56,6 +60,14 @@ class World:
         if kind in ("ReplicaSet", "Job"):
             self.parents[meta["uid"]] = meta.get("ownerReferences", [])
             return
+        if kind == "PodGroup":
+            key = (manifest["apiVersion"].partition("/")[0], meta["namespace"], meta["name"])
+            self.groups[key] = None if change == "DELETED" else manifest
+            return
+        if kind == "Pod" and (group := group_of(manifest)):
+            self.members[group][meta["uid"]] = manifest
+            if change == "DELETED":
+                del self.members[group][meta["uid"]]
         finished = kind == "Pod" and manifest["status"].get("phase") in ("Succeeded", "Failed")
         store, key = {
             "Node": (self.nodes, meta["name"]),
@@ -70,6 +82,9 @@ class World:
             self.memo.clear()
         elif kind == "Pod":
             self._move_pod(old, new)
+            self.nominees.pop(key, None)
+            if new and new["status"].get("nominatedNodeName") and "nodeName" not in new["spec"]:
+                self.nominees[key] = new
         elif kind == "Reservation":
             for slot in held_slots(old):
                 del self._slots_on[slot["nodeName"]][key, slot["id"]]
@@ -163,3 +178,10 @@ def slot_size(reservation):
     """Admission can add to a template, so the status may promise more than it says."""
     promised = amounts(reservation["status"].get("slotSize"))
     return requests(reservation["spec"]["template"]) | promised
+
+
+def group_of(pod):
+    for api_group in ("berth.dev", "scheduling.x-k8s.io"):
+        if name := labels(pod).get(f"{api_group}/pod-group"):
+            return api_group, pod["metadata"]["namespace"], name
+    return None

@@ -85,6 +85,30 @@ class Cluster:
 
         return eventually(has_reason)
 
+    def gang(self, name, phase, reason=None):
+        """Wait until the PodGroup is in that phase, and return its status."""
+
+        def is_in_phase():
+            stored = self.get("podgroups", name)
+            assert stored.get("status", {}).get("phase") == phase, stored.get("status")
+            assert reason in (None, condition(stored, "Scheduled").get("reason")), stored["status"]
+            return stored["status"]
+
+        return eventually(is_in_phase)
+
+    def bound(self, prefix=""):
+        """The node of each bound pod that is not terminating, by its name."""
+        return {
+            name: pod["spec"]["nodeName"]
+            for name, pod in self.pods().items()
+            if name.startswith(prefix)
+            and "nodeName" in pod["spec"]
+            and "deletionTimestamp" not in pod["metadata"]
+        }
+
+    def finish(self, pod, phase="Succeeded"):
+        self.patch("pod", pod, {"status": {"phase": phase}}, "--subresource=status")
+
     def taken_by(self, pod):
         """Wait until it is bound, and return the name of the Reservation that it took, if any."""
         self.node_of(pod)

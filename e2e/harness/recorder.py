@@ -9,11 +9,13 @@ from contextlib import suppress
 import urllib3
 
 from e2e.auditor import audit
-from e2e.harness.api import eventually
+from e2e.harness.api import ApiError, eventually
 
 PATHS = {
     "Job": "/apis/batch/v1/jobs",
     "ReplicaSet": "/apis/apps/v1/replicasets",
+    "PodGroup": "/apis/berth.dev/v1alpha1/podgroups",
+    "CommunityPodGroup": "/apis/scheduling.x-k8s.io/v1alpha1/podgroups",
     "Namespace": "/api/v1/namespaces",
     "Node": "/api/v1/nodes",
     "Pod": "/api/v1/pods",
@@ -25,9 +27,11 @@ class Tape:
     """One kind. It only stores bytes as they come, so that it costs a benchmark little."""
 
     def __init__(self, api, kind):
-        self._api, self._kind, self._path = api, kind, PATHS[kind]
+        self._api, self._path = api, PATHS[kind]
         listed = api.call("GET", self._path)
-        self.initial = [each | {"kind": kind} for each in listed["items"]]
+        self.initial = [
+            each | {"kind": listed["kind"].removesuffix("List")} for each in listed["items"]
+        ]
         self.lines = 0
         self._version = listed["metadata"]["resourceVersion"]
         self._chunks, self._partial, self._events = deque(), b"", []
@@ -86,7 +90,13 @@ class Tape:
 
 class Recorder:
     def __init__(self, api):
-        self.tapes = {kind: Tape(api, kind) for kind in PATHS}
+        self.tapes = {}
+        for kind in PATHS:
+            try:
+                self.tapes[kind] = Tape(api, kind)
+            except ApiError as error:
+                if (kind, error.status) != ("CommunityPodGroup", 404):
+                    raise
 
     def history(self):
         """The objects at the start, and each (change, object) since, in the order of storage."""

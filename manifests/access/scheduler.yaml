@@ -15,6 +15,9 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
@@ -23,7 +26,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, delete]
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
@@ -37,8 +40,17 @@ rules:
     resources: [reservations]
     verbs: [list, watch, delete] # Deleted only if the config asks for ended ones to be.
   - apiGroups: [berth.dev]
-    resources: [reservations/status]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - apiGroups: [berth.dev]
+    resources: [podgroups/status, reservations/status]
     verbs: [update]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch, patch] # Its status has no place for Berth's record; an annotation has it.
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

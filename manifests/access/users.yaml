@@ -11,6 +11,15 @@ rules:
     resources: [reservations/scale]
     verbs: [get, update, patch]
 ---
+# A PodGroup can hold room too, through minResources.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-podgroup-editor}
+rules:
+  - apiGroups: [berth.dev]
+    resources: [podgroups]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -18,5 +27,5 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
   - apiGroups: [berth.dev]
-    resources: [reservations]
+    resources: [podgroups, reservations]
     verbs: [get, list, watch]

@@ -29,7 +29,11 @@ def link(kind, name):
 
 def controller(kind, name, parent):
     metadata = {"name": name, "ownerReferences": [parent | {"controller": True}]}
-    return deployment(name, 1) | {"kind": kind, "metadata": metadata}
+    return deployment(name, 1) | {
+        "apiVersion": link(kind, name)["apiVersion"],
+        "kind": kind,
+        "metadata": metadata,
+    }
 
 
 def uses(scene, manifest):

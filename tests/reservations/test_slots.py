@@ -10,26 +10,15 @@ from tests.builders import (
     pod,
     priority_class,
     quota,
+    racks,
     reservation,
     runtime_class,
+    small_nodes,
     spread,
     taint,
 )
 from tests.reservations.scenes import WEB, held, labelled, naming, owner, slot_nodes, taken_by
 from tests.scene import Scene
-
-
-def nodes(count):
-    return [node(f"n{number}", 4) for number in range(count)]
-
-
-def racks(**sizes):
-    """`a1=2` is two nodes in rack a1 of zone a."""
-    return [
-        node(f"{rack}-{number}", 4, zone=rack[0], labels={"rack": rack})
-        for rack, size in sizes.items()
-        for number in range(size)
-    ]
 
 
 def racks_used(scene):
@@ -41,7 +30,7 @@ def scale(scene, replicas):
 
 
 def test_all_slots_or_none():
-    scene = Scene(*nodes(3), reservation("r", 4, replicas=4)).settle()
+    scene = Scene(*small_nodes(3), reservation("r", 4, replicas=4)).settle()
     assert scene.condition("r")["message"] == (
         "Only 3 of 4 slots fit. For one more, 0/3 nodes are available: 3 Insufficient cpu."
     )
@@ -55,7 +44,9 @@ def test_all_slots_or_none():
 
 
 def test_it_succeeds_when_every_slot_is_spent():
-    scene = Scene(*nodes(2), reservation("r", 4, replicas=2)).settle().add(owner("a", 4)).settle()
+    scene = (
+        Scene(*small_nodes(2), reservation("r", 4, replicas=2)).settle().add(owner("a", 4)).settle()
+    )
     assert (scene.status("r")["phase"], len(slot_nodes(scene, state="Spent"))) == ("Available", 1)
     assert scene.add(owner("b", 4)).settle().status("r")["phase"] == "Succeeded"
 
@@ -73,7 +64,7 @@ def test_slots_keep_their_templates_rules_and_so_do_the_owners_that_fill_them():
 def test_the_tightest_required_domain_is_taken():
     def placed(replicas):
         manifest = reservation("r", 4, replicas=replicas, topology={"required": ["rack"]})
-        return Scene(*racks(a1=2, a2=4, a3=8), *nodes(9), manifest).settle()
+        return Scene(*racks(a1=2, a2=4, a3=8), *small_nodes(9), manifest).settle()
 
     assert racks_used(placed(3)) == {"a2"}
     assert racks_used(placed(5)) == {"a3"}
@@ -100,7 +91,7 @@ def test_an_unmet_scale_up_keeps_what_is_held_and_stays_in_the_domain():
 
 
 def test_scaling_down_takes_unused_slots_first():
-    scene = Scene(*nodes(4), reservation("r", 4, replicas=4, allocateOnce=False)).settle()
+    scene = Scene(*small_nodes(4), reservation("r", 4, replicas=4, allocateOnce=False)).settle()
     scene.add(owner("p", 2), pod("stranger", 4)).settle()
     assert slot_nodes(scale(scene, 1)) == [scene.node_of("p")]
     assert scene.node_of("stranger")
@@ -112,7 +103,7 @@ def test_scaling_down_takes_unused_slots_first():
 
 
 def test_room_is_released_only_once_the_status_no_longer_reports_it():
-    scene = Scene(*nodes(1), reservation("r", 4)).settle().add(pod("stranger", 4))
+    scene = Scene(*small_nodes(1), reservation("r", 4)).settle().add(pod("stranger", 4))
     assert scene.edit("Reservation", "r", spec={"replicas": 0}).decide().binds == []
     assert scene.settle().node_of("stranger") == "n0"
 
@@ -157,7 +148,7 @@ def test_a_slot_in_use_stays_until_its_consumer_ends():
 
 
 def test_lost_slots_come_back_one_by_one_or_move_whole_with_their_domain():
-    scene = Scene(*nodes(3), reservation("r", 4, replicas=3)).settle()
+    scene = Scene(*small_nodes(3), reservation("r", 4, replicas=3)).settle()
     scene.delete("Node", "n0").delete("Node", "n1").settle().restart().add(node("n9", 4)).settle()
     assert (slot_nodes(scene), scene.condition("r")["reason"]) == (["n2", "n9"], "SlotLost")
 
@@ -219,7 +210,9 @@ def test_the_template_is_defaulted_as_a_pod_would_be_and_its_size_then_stays():
 
 def test_priority_comes_from_the_class_even_one_that_is_created_later():
     scene = Scene(reservation("low", 4), reservation("high", 4, slot={"priorityClassName": "gold"}))
-    scene.settle().add(priority_class("gold", 100)).settle(after=20).add(*nodes(1)).settle(after=20)
+    scene.settle().add(priority_class("gold", 100)).settle(after=20).add(*small_nodes(1)).settle(
+        after=20
+    )
     assert [scene.status(name)["phase"] for name in ("low", "high")] == ["Pending", "Available"]
 
 

@@ -50,10 +50,42 @@ class ReservationSettings(Settings):
     GitOps tool would create a deleted one again, and it would hold room again."""
 
 
+class GangSettings(Settings):
+    repair_within: Seconds = Field(default=60, gt=0)
+    """How long a gang that was bound only in part is given to be finished, before it is undone."""
+    keep_room_for: Seconds = 30
+    """How long a running gang's lost member's room is kept for its replacement."""
+    min_resources_lapse_after: Seconds = 600
+    """How long room is held for `minResources` while no member arrives to use it."""
+
+
+class PreemptionSettings(Settings):
+    enabled: bool = True
+    patience: Seconds = Field(default=30, gt=0)
+    """How long past its grace period a victim is awaited, before its preemptor looks elsewhere."""
+
+
+class StarvationSettings(Settings):
+    enabled: bool = True
+    after: Seconds = 60
+    """How long a unit waits before room is held for it as it frees."""
+    max_units: int = Field(default=16, ge=1)
+    """How many units may have room held this way at once."""
+    max_share: float = Field(default=0.5, gt=0, le=1)
+    """The most of any resource of the cluster that is held for them together."""
+    max_share_alone: float = Field(default=1, gt=0, le=1)
+    """The same while room is held for only one, so that a large one is not left to starve."""
+    give_up_after: Seconds = Field(default=900, gt=0)
+    """A hold that has come no nearer to complete for this long is dropped for as long again."""
+
+
 class Config(Settings):
     profiles: list[ProfileSettings] = []
     queue: QueueSettings = QueueSettings()
     reservations: ReservationSettings = ReservationSettings()
+    gangs: GangSettings = GangSettings()
+    preemption: PreemptionSettings = PreemptionSettings()
+    starvation: StarvationSettings = StarvationSettings()
     binds_in_flight: int = Field(default=64, ge=1, le=1024)
 
     @model_validator(mode="after")

@@ -8,6 +8,7 @@ import yaml
 from pydantic import BaseModel
 
 from berth.api.meta import GROUP, VERSION
+from berth.api.pod_group import PodGroup
 from berth.api.reservation import Reservation
 
 _HEADER = "# Generated from operator/berth/api by `make crds`. Do not edit.\n"
@@ -39,6 +40,23 @@ def reservation_crd() -> dict[str, Any]:
             _column("Expires", ".spec.expires", wide=True),
             _column("Age", ".metadata.creationTimestamp", "date"),
             _column("Message", f"{ready}.message", wide=True),
+        ],
+    )
+
+
+def pod_group_crd() -> dict[str, Any]:
+    return _definition(
+        PodGroup,
+        plural="podgroups",
+        short_name="gang",
+        subresources={},
+        columns=[
+            _column("Phase", ".status.phase"),
+            _column("Min", ".spec.minMember", "integer"),
+            _column("Bound", ".status.bound", "integer"),
+            _column("Pending", ".status.pending", "integer"),
+            _column("Age", ".metadata.creationTimestamp", "date"),
+            _column("Message", '.status.conditions[?(@.type=="Scheduled")].message', wide=True),
         ],
     )
 
@@ -112,7 +130,10 @@ class _Dumper(yaml.SafeDumper):
 
 def render() -> dict[str, str]:
     """Return the text of each file in `crds/`, by name."""
-    documents: dict[str, Any] = {"reservations.yaml": reservation_crd()}
+    documents: dict[str, Any] = {
+        "podgroups.yaml": pod_group_crd(),
+        "reservations.yaml": reservation_crd(),
+    }
     documents["kustomization.yaml"] = {
         "apiVersion": "kustomize.config.k8s.io/v1beta1",
         "kind": "Kustomization",

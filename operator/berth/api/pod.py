@@ -6,7 +6,7 @@ from typing import Self
 
 from berth.api.affinity import NodeAffinity, Spread, Term, compile_spread, compile_terms
 from berth.api.demand import HostPort, demand_of
-from berth.api.meta import GROUP, OwnerReference, controller_among
+from berth.api.meta import GROUP, OwnerReference, controller_among, parse_timestamp
 from berth.api.pod_manifest import PodCondition, PodManifest
 from berth.api.quantity import Resources
 from berth.api.taints import Toleration
@@ -14,6 +14,10 @@ from berth.api.wire import EMPTY, FrozenMap, Labels, shared
 
 #: Field selector for the pods that hold anything. Under it, finishing looks like deletion.
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
+
+#: The reason of a victim's `DisruptionTarget` condition.
+PREEMPTED = "PreemptionByScheduler"
 
 
 @dataclass(slots=True)  # Never changed once made; `frozen` would triple the cost of making one.
@@ -29,13 +33,15 @@ class Pod:
     #: The annotations under `berth.dev/`, which are always kept.
     directives: Labels
     owner_references: tuple[OwnerReference, ...]
-    terminating: bool
+    #: When its grace period ends, once it is being deleted.
+    deleted_at: float | None
     #: It is not a real pod, but a template whose room is held.
     stands_in: bool
 
     scheduler_name: str
     gates: tuple[str, ...]
     priority: int
+    priority_class: str
     may_preempt: bool
 
     requests: Resources
@@ -53,6 +59,12 @@ class Pod:
     terms: tuple[Term, ...]
     spread: tuple[Spread, ...]
 
+    running: bool
+    started_at: float | None
+    #: At most how many seconds it holds its room once started, if it has an active deadline.
+    lifetime: int | None
+    #: Who has marked it as a victim of preemption, if any scheduler has.
+    marked_by: str
     nominated_node: str
     #: The `PodScheduled` condition, while the pod is unbound.
     condition: PodCondition | None
@@ -65,6 +77,7 @@ class Pod:
         directives = {k: v for k, v in meta.annotations.items() if k.startswith(f"{GROUP}/")}
         affinity, constraints = spec.affinity, spec.topology_spread_constraints
         demand = demand_of(manifest)
+        deadline, mark = spec.active_deadline_seconds, status.condition("DisruptionTarget")
         return cls(
             uid=meta.uid,
             namespace=namespace,
@@ -76,10 +89,13 @@ class Pod:
             directives=FrozenMap(directives) if directives else EMPTY,
             owner_references=shared(meta.owner_references),
             stands_in=stands_in,
-            terminating=meta.deletion_timestamp is not None,
+            deleted_at=parse_timestamp(meta.deletion_timestamp)
+            if meta.deletion_timestamp
+            else None,
             scheduler_name=intern(spec.scheduler_name),
             gates=tuple([gate.name for gate in spec.scheduling_gates]),
             priority=spec.priority,
+            priority_class=intern(spec.priority_class_name),
             may_preempt=spec.preemption_policy != "Never",
             requests=demand.requests,
             scoring_requests=demand.scoring_requests,
@@ -95,9 +111,19 @@ class Pod:
             if affinity
             else (),
             spread=compile_spread(constraints, labels) if constraints else (),
+            running=status.phase == "Running",
+            started_at=parse_timestamp(status.start_time) if status.start_time else None,
+            lifetime=deadline + spec.termination_grace_period_seconds if deadline else None,
+            marked_by=mark.message.partition(":")[0]
+            if mark and (mark.status, mark.reason) == ("True", PREEMPTED)
+            else "",
             nominated_node=status.nominated_node_name,
             condition=None if spec.node_name else status.condition("PodScheduled"),
         )
+
+    @property
+    def terminating(self) -> bool:
+        return self.deleted_at is not None
 
     @property
     def controller(self) -> OwnerReference | None:

@@ -96,6 +96,7 @@ class PodSpec:
     preemption_policy: str = ""
     runtime_class_name: str = ""
     active_deadline_seconds: int = 0
+    termination_grace_period_seconds: int = 30
     node_name: str = ""
     node_selector: Labels = EMPTY
     affinity: Affinity | None = None
@@ -125,6 +126,7 @@ class ContainerStatus:
 @wire
 class PodStatus:
     phase: str = ""
+    start_time: str | None = None
     nominated_node_name: str = ""
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 
@@ -63,6 +64,17 @@ def format_amount(name: str, amount: int) -> str:
             if amount % unit == 0:
                 return f"{amount // unit}{suffix}"
     return str(amount)
+
+
+def format_each(amounts: Mapping[str, int]) -> dict[str, str]:
+    return {name: format_amount(name, int(amount)) for name, amount in amounts.items()}
+
+
+def total_of(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update(part)
+    return total
 
 
 def is_extended(name: str) -> bool:

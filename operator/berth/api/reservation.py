@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, WithJsonSchema
 from berth.api.duration import DURATION_PATTERN, parse_duration
 from berth.api.meta import DEFAULT_SCHEDULER_NAME, GROUP, Metadata, parse_timestamp
 from berth.api.owners import Name, Owner
-from berth.api.schema import Condition, LabelKey, LabelValue, Model, Timestamp, rules
+from berth.api.schema import Conditions, LabelKey, LabelValue, Model, Timestamp, rules
 from berth.api.template_schema import TEMPLATE_SCHEMA
 from berth.api.topology import Topology
 from berth.api.wire import wire
@@ -119,6 +119,7 @@ class Phase(StrEnum):
 
 
 class SlotState(StrEnum):
+    WAITING = "Waiting"
     HELD = "Held"
     LOST = "Lost"
     SPENT = "Spent"
@@ -133,7 +134,7 @@ class SlotStatus(Model):
     node_name: str | None = None
     """The node that it is on."""
     state: SlotState
-    """Held, or Lost if its node was deleted. Spent once an
+    """Waiting until the room is free, then Held, or Lost if its node was deleted. Spent once an
     allocateOnce slot has had its consumer; Released if the Reservation ended first."""
     adopted: list[str] | None = None
     """The UIDs of the running pods that preAllocation laid it over."""
@@ -156,7 +157,8 @@ class ReservationStatus(Model):
     """What is held, and who uses it."""
 
     phase: Phase = Phase.PENDING
-    """Pending until placed, then Available. Succeeded when every slot is spent, and Failed when
+    """Pending until placed, Waiting while pods that have its room end, then Available.
+    Succeeded when every slot is spent, and Failed when
     it has expired; those two are final."""
     node_name: str | None = None
     """The node, if there is exactly one slot."""
@@ -181,13 +183,7 @@ class ReservationStatus(Model):
     """The first 100 consumers."""
     owner_count: int = 0
     """The number of consumers."""
-    conditions: list[Condition] = Field(
-        default=[],
-        json_schema_extra={
-            "x-kubernetes-list-type": "map",
-            "x-kubernetes-list-map-keys": ["type"],
-        },
-    )
+    conditions: Conditions = []
     """Scheduled says whether the room was placed, and Ready whether owners can use it now."""
 
     @property

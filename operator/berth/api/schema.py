@@ -97,3 +97,11 @@ class Condition(Model):
     """The generation of the spec that was judged."""
     last_transition_time: Timestamp
     """When the status last changed."""
+
+
+Conditions = Annotated[
+    list[Condition],
+    Field(
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    ),
+]

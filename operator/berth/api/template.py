@@ -11,7 +11,7 @@ from berth.api.demand import container_total, is_pod_level
 from berth.api.meta import DEFAULT_SCHEDULER_NAME, Metadata
 from berth.api.pod import Pod
 from berth.api.pod_manifest import Container, PodManifest, PodSpec, ResourceRequirements
-from berth.api.quantity import PODS, Resources, is_extended, parse_each, to_resources
+from berth.api.quantity import CPU, MEMORY, PODS, Resources, is_extended, parse_each, to_resources
 from berth.api.taints import Toleration
 from berth.api.template_checks import mistakes
 from berth.api.wire import FrozenMap, Labels, describe
@@ -47,10 +47,17 @@ def read_template(template: dict[str, Any], holder: Metadata, admission: Admissi
     return Template(
         stand_in,
         limits=to_resources(_limits(spec)),
-        scopes=_scopes(spec, stand_in),
+        scopes=scopes_of(stand_in),
         counts_pods=any(PODS in each.resources.requests for each in spec.containers),
         refusal=next(_refusals(spec, holder.namespace, admission), ""),
     )
+
+
+def blank_stand_in(namespace: str, name: str, requests: Resources) -> Pod:
+    """Room, and nothing else."""
+    pod = Pod.read(PodManifest(PodSpec(), Metadata(name, namespace)), stands_in=True)
+    scored = FrozenMap({name: requests[name] for name in (CPU, MEMORY) if name in requests})
+    return replace(pod, requests=FrozenMap({PODS: 1} | requests), scoring_requests=scored)
 
 
 def _without_nulls(value: Any) -> Any:
@@ -130,14 +137,15 @@ def _limits(spec: PodSpec) -> dict[str, int]:
     return {name: amount + overhead.get(name, 0) for name, amount in limits.items()}
 
 
-def _scopes(spec: PodSpec, pod: Pod) -> Labels:
-    best_effort = not {"cpu", "memory"} & (pod.requests.keys() | _limits(spec).keys())
+def scopes_of(pod: Pod) -> Labels:
+    """The ResourceQuota scopes that a pod is in."""
+    best_effort = pod.requests.keys().isdisjoint((CPU, MEMORY))
     scopes = {
         "BestEffort" if best_effort else "NotBestEffort": "",
-        "Terminating" if spec.active_deadline_seconds else "NotTerminating": "",
+        "Terminating" if pod.lifetime else "NotTerminating": "",
     }
-    if spec.priority_class_name:
-        scopes["PriorityClass"] = spec.priority_class_name
+    if pod.priority_class:
+        scopes["PriorityClass"] = pod.priority_class
     if any(t.peers.namespace_selector or t.peers.namespaces != {pod.namespace} for t in pod.terms):
         scopes["CrossNamespacePodAffinity"] = ""
     return FrozenMap(scopes)

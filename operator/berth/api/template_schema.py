@@ -18,7 +18,7 @@ def _open(description: str, required: tuple[str, ...] = (), **fields: Any) -> di
     } | ({"required": list(required)} if required else {})
 
 
-def _quantities(description: str) -> dict[str, Any]:
+def quantities_schema(description: str) -> dict[str, Any]:
     return {
         "type": "object",
         "description": description,
@@ -37,8 +37,8 @@ _RESOURCES = {
     "type": "object",
     "description": "The room that is needed.",
     "properties": {
-        "requests": _quantities("Amounts to hold, as in cpu: 500m or memory: 4Gi."),
-        "limits": _quantities("A limit stands in for a request that is missing."),
+        "requests": quantities_schema("Amounts to hold, as in cpu: 500m or memory: 4Gi."),
+        "limits": quantities_schema("A limit stands in for a request that is missing."),
         "claims": {
             "type": "array",
             "description": "Device claims.",

@@ -14,6 +14,7 @@ import structlog
 
 from berth.api.config import Config
 from berth.api.meta import GROUP, VERSION
+from berth.api.pod_group import BERTH_KIND, GroupKey
 from berth.controllers.scheduler import Scheduler
 from berth.errors import BerthError
 from berth.kube.client import ApiError, Client
@@ -87,6 +88,7 @@ class _Process:
         kopf.on.startup(registry=registry)(self._start)
         kopf.on.cleanup(registry=registry)(self._finish)
         kopf.on.event(GROUP, VERSION, "reservations", registry=registry)(self._reservation_event)
+        kopf.on.event(GROUP, VERSION, "podgroups", registry=registry)(self._pod_group_event)
 
         settings = kopf.OperatorSettings()
         settings.posting.enabled = False
@@ -167,6 +169,10 @@ class _Process:
     async def _reservation_event(self, uid: str, **_: Any) -> None:
         if self._scheduler:
             self._scheduler.reservations.wake(uid)
+
+    async def _pod_group_event(self, namespace: str | None, name: str, **_: Any) -> None:
+        if self._scheduler:
+            self._scheduler.pod_groups.wake(GroupKey(BERTH_KIND, namespace or "", name))
 
 
 class _EveryOtherTask(frozenset[Any]):

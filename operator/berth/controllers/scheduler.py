@@ -8,9 +8,11 @@ from contextlib import suppress
 import structlog
 
 from berth.api.config import Config
+from berth.controllers.pod_group import PodGroupReconciler
 from berth.controllers.reservation import ReservationReconciler
 from berth.kube.binder import Binder
 from berth.kube.client import Client
+from berth.kube.evictor import Evictor
 from berth.kube.feeds import feeds_in_order
 from berth.kube.informer import Informer
 from berth.kube.pod_status import PodStatus
@@ -46,9 +48,15 @@ class Scheduler:
         self._stopping = False
 
         cluster, wake = self._cluster, self._news.set
-        self._binder = Binder(client, cluster, cycle, tasks, on_bound=self._bound, on_idle=wake)
+        self._binder = Binder(
+            client, cluster, tasks, limit=self._max_binds, on_bound=self._bound, on_idle=wake
+        )
         self._writers = Writers(client, tasks, self._is_binding)
-        self._pod_status = PodStatus(client, cluster, self._writers.reports)
+        self._pod_status = PodStatus(client, cluster, self._writers)
+        self._evictor = Evictor(
+            client, self._writers, lambda pod: cluster.is_to_be_evicted(pod.uid, time.time())
+        )
+        self.pod_groups = PodGroupReconciler(client, cluster, self._writers, wake)
         self.reservations = ReservationReconciler(client, cluster.reservations, self._writers, wake)
         self._stages = [
             [Informer(client, feed, wake) for feed in stage] for stage in feeds_in_order(cluster)
@@ -69,23 +77,27 @@ class Scheduler:
                 self._tasks.create_task(self._keep_running(plugin))
         while not self._stopping:
             self._news.clear()
-            self.reservations.reconcile_changed()
-            plan = self._cycle.run(time.time, self._max_binds - self._binder.in_flight)
+            self._reconcile()
+            plan = self._cycle.run(time.time, self._max_binds - len(self._binder))
             self._carry_out(plan)
-            self.reservations.reconcile_changed()
-            if plan.unfinished:
+            self._reconcile()
+            if plan.unfinished or self._cluster.plan.binds or self._cluster.plan.evictions:
                 await asyncio.sleep(0)
             else:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(SWEEP_INTERVAL):
                         await self._news.wait()
 
+    def _reconcile(self) -> None:
+        self.reservations.reconcile_changed()
+        self.pod_groups.reconcile_changed()
+
     async def drain(self, patience: float) -> None:
         """Decide nothing more, and give the writes in flight some time to end."""
         self._stopping = True
         deadline = time.monotonic() + patience
         while time.monotonic() < deadline:
-            if not self._binder.in_flight and self._writers.idle:
+            if not len(self._binder) and self._writers.idle:
                 break
             await asyncio.sleep(0.01)
 
@@ -123,6 +135,11 @@ class Scheduler:
         events = self._writers.events
         for bind in plan.binds:
             self._binder.start(bind)
+        for eviction in plan.evictions:
+            log.info(
+                "evicting", pods=list(map(str, eviction.victims)), preemptor=eviction.preemptor
+            )
+            self._evictor.start(eviction)
         for pod, diagnosis in plan.waits:
             result = "error" if diagnosis.reason == SCHEDULER_ERROR else "unschedulable"
             self._metrics.attempt(result, pod.scheduler_name)
@@ -131,8 +148,8 @@ class Scheduler:
             self._pod_status.refresh(uid)
         for notice in plan.notices:
             events.warning(*notice)
-        for pod, error in plan.errors:
-            log.error("a plugin failed", pod=str(pod), exc_info=error)
+        for name, error in plan.errors:
+            log.error("a plugin failed", subject=name, exc_info=error)
 
     def _bound(self, bind: Bind) -> None:
         log.debug("bound", pod=str(bind.pod), node=bind.spot.node)
@@ -140,4 +157,4 @@ class Scheduler:
         self._writers.events.scheduled(Subject.pod(bind.pod), bind.spot.node)
 
     def _is_binding(self) -> bool:
-        return self._cluster.queue.has_ready() or 2 * self._binder.in_flight > self._max_binds
+        return self._cluster.queue.has_ready() or 2 * len(self._binder) > self._max_binds

@@ -3,17 +3,20 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import Generic, TypeVar
+
+K = TypeVar("K")
 
 # Timers run on the monotonic clock and deadlines on the wall clock, which can be set.
 _LONGEST = 60.0
 
 
-class Timers:
-    def __init__(self, wake: Callable[[str], None]) -> None:
+class Timers(Generic[K]):
+    def __init__(self, wake: Callable[[K], None]) -> None:
         self._wake = wake
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._timers: dict[K, asyncio.TimerHandle] = {}
 
-    def set(self, key: str, deadline: float | None) -> None:
+    def set(self, key: K, deadline: float | None) -> None:
         """Replace the object's deadline. It may be woken early, and must then set it again."""
         if timer := self._timers.pop(key, None):
             timer.cancel()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 
 import structlog
@@ -10,8 +11,8 @@ from berth.api.pod import Pod
 from berth.kube.client import ApiError, Client
 from berth.kube.paths import pod_path
 from berth.kube.retry import retrying
+from berth.scheduling.assuming import is_valid
 from berth.scheduling.cluster import Cluster
-from berth.scheduling.cycle import Cycle
 from berth.scheduling.plan import Bind
 
 log = structlog.get_logger()
@@ -25,20 +26,28 @@ class Binder:
         self,
         client: Client,
         cluster: Cluster,
-        cycle: Cycle,
         tasks: asyncio.TaskGroup,
         *,
+        limit: int,
         on_bound: Callable[[Bind], None],
         on_idle: Callable[[], None],
     ) -> None:
         """`on_idle` is called whenever there may be something new for a cycle to do."""
-        self._client, self._cluster, self._cycle, self._tasks = client, cluster, cycle, tasks
+        self._client, self._cluster, self._tasks, self._limit = client, cluster, tasks, limit
         self._on_bound, self._on_idle = on_bound, on_idle
-        self.in_flight = 0
+        self._in_flight = 0
+        # Only a gang's binds can outnumber the limit, because they are decided all at once.
+        self._backlog: deque[Bind] = deque()
+
+    def __len__(self) -> int:
+        return self._in_flight + len(self._backlog)
 
     def start(self, bind: Bind) -> None:
-        self.in_flight += 1
-        self._tasks.create_task(self._bind(bind))
+        if self._in_flight < self._limit:
+            self._in_flight += 1
+            self._tasks.create_task(self._bind(bind))
+        else:
+            self._backlog.append(bind)
 
     async def _bind(self, bind: Bind) -> None:
         try:
@@ -52,12 +61,14 @@ class Binder:
                 await retrying(when=_turned_away, attempts=5)(self._write, bind)
         except ApiError as error:
             self._tasks.create_task(self._recover(bind, error))
-        self.in_flight -= 1
+        self._in_flight -= 1
+        if self._backlog:
+            self.start(self._backlog.popleft())
         self._on_idle()
 
     async def _write(self, bind: Bind) -> None:
         pod = bind.pod
-        if not self._cycle.is_valid(bind):
+        if not is_valid(self._cluster, bind):
             self._cluster.unassume(pod.uid)
             return
         binding = {

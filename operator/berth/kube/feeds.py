@@ -4,9 +4,18 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from berth.api.admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
+from berth.api.budget import DisruptionBudget
 from berth.api.meta import Object
 from berth.api.node import Node, NodeManifest
-from berth.api.pod import UNFINISHED, Pod
+from berth.api.pod import FINISHED, UNFINISHED, Pod
+from berth.api.pod_group import (
+    BERTH_KIND,
+    COMMUNITY_KIND,
+    MEMBER_LABELS,
+    CommunityManifest,
+    GroupKey,
+    PodGroupManifest,
+)
 from berth.api.pod_manifest import PodManifest
 from berth.api.reservation import ReservationManifest
 from berth.api.selectors import Selector
@@ -27,7 +36,7 @@ def feeds_in_order(cluster: Cluster) -> list[list[Feed[Any]]]:
         ReservationManifest,
         cluster.reservations.observe,
         cluster.reservations.forget,
-        if_not_served="the Reservation CRD is missing; run kubectl apply --server-side -k crds",
+        if_not_served=_missing("Reservation"),
     )
     pods = Feed(
         "/api/v1/pods",
@@ -36,7 +45,48 @@ def feeds_in_order(cluster: Cluster) -> list[list[Feed[Any]]]:
         lambda _, __, uid: cluster.remove_pod(uid),
         field_selector=UNFINISHED,
     )
-    return [[*_surroundings(cluster), *_policies(cluster)], [reservations], [pods]]
+    return [
+        [*_surroundings(cluster), *_policies(cluster)],
+        [reservations],
+        [pods, *_gangs(cluster)],
+    ]
+
+
+def _gangs(cluster: Cluster) -> list[Feed[Any]]:
+    gangs = cluster.gangs
+
+    def groups(api_version: str, model: Any, if_not_served: str) -> Feed[Any]:
+        return Feed(
+            f"/apis/{api_version}/podgroups",
+            model,
+            lambda g: gangs.observe(
+                GroupKey(api_version, g.metadata.namespace, g.metadata.name), g
+            ),
+            lambda namespace, name, _: gangs.observe(GroupKey(api_version, namespace, name), None),
+            if_not_served=if_not_served,
+        )
+
+    def finished_members(label: str) -> Feed[PodManifest]:
+        return Feed(
+            "/api/v1/pods",
+            PodManifest,
+            lambda pod: gangs.see_finished(
+                Pod.read(pod), succeeded=pod.status.phase == "Succeeded"
+            ),
+            lambda _, __, uid: gangs.lose_finished(uid),
+            field_selector=FINISHED,
+            label_selector=label,
+        )
+
+    return [
+        groups(BERTH_KIND, PodGroupManifest, _missing("PodGroup")),
+        groups(COMMUNITY_KIND, CommunityManifest, ""),
+        *map(finished_members, MEMBER_LABELS.values()),
+    ]
+
+
+def _missing(kind: str) -> str:
+    return f"the {kind} CRD is missing; run kubectl apply --server-side -k crds"
 
 
 def _surroundings(cluster: Cluster) -> list[Feed[Any]]:
@@ -84,8 +134,14 @@ def _controllers(
 
 
 def _policies(cluster: Cluster) -> list[Feed[Any]]:
-    admission, changed = cluster.ledger.catalog.admission, cluster.reservations.admission_changed
+    admission, changed = cluster.ledger.catalog.admission, cluster.admission_changed
     return [
+        _mirror(
+            "/apis/policy/v1/poddisruptionbudgets",
+            DisruptionBudget,
+            cluster.ledger.catalog.budgets,
+            lambda _: None,
+        ),
         _mirror(
             "/apis/scheduling.k8s.io/v1/priorityclasses",
             PriorityClass,

@@ -57,8 +57,10 @@ class Feed(Generic[T]):
     #: Given the namespace, name and UID. Also called before a namesake replaces the object.
     on_delete: Callable[[str, str, str], None]
     field_selector: str = ""
-    #: What to tell the user if the server does not have this kind. Without it, that is an error.
-    if_not_served: str = ""
+    label_selector: str = ""
+    #: If set, a server that does not have this kind has no such objects, and this is the problem
+    #: to report meanwhile; empty if that is none.
+    if_not_served: str | None = None
 
 
 class Informer(Generic[T]):
@@ -69,7 +71,7 @@ class Informer(Generic[T]):
         self.problem = ""
         self.kind = feed.path.rpartition("/")[2]
         self._client, self._feed, self._on_news = client, feed, on_news
-        self._query = {"fieldSelector": feed.field_selector} if feed.field_selector else {}
+        self._query = {"fieldSelector": feed.field_selector, "labelSelector": feed.label_selector}
         model: Any = feed.model
         self._one: TypeAdapter[T] = TypeAdapter(model)
         self._event: TypeAdapter[_Event[T]] = TypeAdapter(_Event[model])
@@ -90,9 +92,9 @@ class Informer(Generic[T]):
             # 504 is how the server says that it has not got as far as our version.
             if error.status in (_GONE, 404, 504):
                 self._version = ""
-            if error.status == 404 and self._feed.if_not_served:
+            if error.status == 404 and self._feed.if_not_served is not None:
                 self._set_problem(self._feed.if_not_served)
-                self.synced.set()  # There can be no such objects.
+                self.synced.set()
             elif error.status != _GONE:
                 self._set_problem(f"cannot watch {self.kind}: {error}")
             raise

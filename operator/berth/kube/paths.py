@@ -2,6 +2,7 @@
 
 from berth.api.meta import GROUP, VERSION, Metadata
 from berth.api.pod import Pod
+from berth.api.pod_group import GroupKey
 
 BERTH_API = f"/apis/{GROUP}/{VERSION}"
 
@@ -12,3 +13,7 @@ def pod_path(pod: Pod) -> str:
 
 def reservation_path(metadata: Metadata) -> str:
     return f"{BERTH_API}/namespaces/{metadata.namespace}/reservations/{metadata.name}"
+
+
+def group_path(key: GroupKey) -> str:
+    return f"/apis/{key.api_version}/namespaces/{key.namespace}/podgroups/{key.name}"

@@ -9,19 +9,21 @@ from berth.api.pod import Pod
 from berth.api.pod_manifest import PodCondition
 from berth.kube.client import STRATEGIC_PATCH, Client
 from berth.kube.paths import pod_path
-from berth.kube.writer import Writer
+from berth.kube.writers import Writers
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.diagnosis import Diagnosis
 
 
 class PodStatus:
-    def __init__(self, client: Client, cluster: Cluster, writer: Writer) -> None:
-        self._client, self._cluster, self._writer = client, cluster, writer
+    def __init__(self, client: Client, cluster: Cluster, writers: Writers) -> None:
+        self._client, self._cluster, self._writers = client, cluster, writers
 
     def refresh(self, uid: str) -> None:
         """Call when the pod or its diagnosis has changed."""
-        if self._outdated(uid):
-            self._writer.submit(uid, partial(self._write, uid))
+        if outdated := self._outdated(uid):
+            # Victims are evicted only once the nomination is stored.
+            writer = self._writers.records if outdated[1].nominated else self._writers.reports
+            writer.submit(uid, partial(self._write, uid))
 
     def _outdated(self, uid: str) -> tuple[Pod, Diagnosis] | None:
         diagnosis = self._cluster.diagnoses.get(uid)
@@ -36,7 +38,7 @@ class PodStatus:
         )
         # An older API server drops observedGeneration, and it reads as 0.
         current = says_so and shown.observed_generation in (0, pod.generation)
-        return None if current and not pod.nominated_node else (pod, diagnosis)
+        return None if current and pod.nominated_node == diagnosis.nominated else (pod, diagnosis)
 
     async def _write(self, uid: str) -> None:
         if not (outdated := self._outdated(uid)):
@@ -55,7 +57,7 @@ class PodStatus:
             # Without the version, this could land after a Binding and call a bound pod unplaced.
             "metadata": {"resourceVersion": pod.resource_version},
             # Autoscalers pass over a nominated pod, so a nomination that failed must go.
-            "status": {"conditions": [condition], "nominatedNodeName": None},
+            "status": {"conditions": [condition], "nominatedNodeName": diagnosis.nominated or None},
         }
         path = f"{pod_path(pod)}/status"
         await self._client.request("PATCH", path, patch, content_type=STRATEGIC_PATCH)

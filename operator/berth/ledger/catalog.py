@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from berth.api.admission import Admission
+from berth.api.budget import DisruptionBudget
 from berth.api.meta import OwnerReference
 from berth.api.pod import Pod
 from berth.api.selectors import Selector
@@ -33,6 +34,8 @@ class Catalog:
         self.namespace_labels: dict[str, Labels] = {}
         self.controllers: dict[ControllerKey, Controller] = {}
         self.admission = Admission()
+        #: By namespace and name.
+        self.budgets: dict[str, dict[str, DisruptionBudget]] = {}
         self._services: dict[tuple[str, str], Selector] = {}
         self._service_index: TagIndex[tuple[str, str]] = TagIndex()
 

@@ -28,17 +28,14 @@ class Traits(NamedTuple):
     namespace: str
     labels: Labels
     terminating: bool
-    priority: int
     ports: tuple[HostPort, ...]
     terms: tuple[Term, ...]
-    #: For the stand-in of a hold, its owners; None for a real pod.
+    #: None for a pod that is really there. For the stand-in of a hold, its owners.
     held_for: Hashable | None
 
 
 def traits_of(pod: Pod, held_for: Hashable | None = None) -> Traits:
-    return Traits(
-        pod.namespace, pod.labels, pod.terminating, pod.priority, pod.ports, pod.terms, held_for
-    )
+    return Traits(pod.namespace, pod.labels, pod.terminating, pod.ports, pod.terms, held_for)
 
 
 def port_tag(port: HostPort) -> Tag:

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 from berth.api.node import Node
@@ -23,18 +24,23 @@ from berth.ledger.nodes import NodeTable
 
 
 class Placement(NamedTuple):
-    """A pod on a node, bound or assumed."""
+    """A pod on a node: bound, assumed or promised."""
 
     pod: Pod
     node: str
     #: The hold that it draws on. It does so only while that hold exists, on the same node.
     hold: HoldKey | None = None
+    #: The room is only promised: the pod waits for others to leave it. It keeps newcomers out as
+    #: any pod does, but no hard rule may rely on its being there.
+    tentative: bool = False
 
     def charges_like(self, other: "Placement") -> bool:
         mine, theirs = self.pod, other.pod
         return (
             self.node == other.node
             and self.hold == other.hold
+            and self.tentative == other.tentative
+            and mine.priority == theirs.priority
             and mine.requests == theirs.requests
             and mine.scoring_requests == theirs.scoring_requests
             and traits_of(mine) == traits_of(theirs)
@@ -56,28 +62,30 @@ class Ledger:
         self.census = Census(self.catalog)
         self.nodes = NodeTable(on_grow=self.census.grow)
         self.holds = HoldTable(self.catalog)
-        #: Rises with every change that a filter could notice.
+        #: Names the state that filters see. It is new after each change, and back after a revert.
         self.version = 0
+        self._versions = count(1)
 
         self._placements: dict[str, Placement] = {}
         self._pods_by_node: dict[str, dict[str, None]] = {}
         self._uses: dict[tuple[HoldKey, str], _Use] = {}
         self._undo: list[tuple[Callable[[Any, Any], None], Any, Any]] = []
-        self._forks: list[int] = []
+        self._forks: list[tuple[int, int]] = []
 
     # Forks nest as a stack.
 
     def fork(self) -> None:
         """O(1)."""
-        self._forks.append(len(self._undo))
+        self._forks.append((len(self._undo), self.version))
 
     def revert(self) -> None:
         """Undo the innermost fork, in O(changes made in it). With none open, do nothing."""
         if self._forks:
-            start = self._forks.pop()
+            start, version = self._forks.pop()
             while len(self._undo) > start:
                 put, key, previous = self._undo.pop()
                 put(key, previous)
+            self.version = version
 
     def commit(self) -> None:
         """Fold the innermost fork into its parent, which can still revert it. O(1) amortised."""
@@ -121,10 +129,12 @@ class Ledger:
         """Its pods and holds stay on the books until they too are removed."""
         self._change(self._put_node, name, self.nodes.get(name), None)
 
-    def set_pod(self, pod: Pod, node: str, hold: HoldKey | None = None) -> None:
+    def set_pod(
+        self, pod: Pod, node: str, hold: HoldKey | None = None, tentative: bool = False
+    ) -> None:
         """Add, update or move a pod. Whether it fits is not checked."""
         previous = self._placements.get(pod.uid)
-        self._change(self._put_pod, pod.uid, previous, Placement(pod, node, hold))
+        self._change(self._put_pod, pod.uid, previous, Placement(pod, node, hold, tentative))
 
     def remove_pod(self, uid: str) -> None:
         self._change(self._put_pod, uid, self._placements.get(uid), None)
@@ -148,14 +158,14 @@ class Ledger:
             put(key, new)
 
     def _put_namespace(self, name: str, labels: Labels | None) -> None:
-        self.version += 1
+        self.version = next(self._versions)
         self.catalog.namespace_labels.pop(name, None)
         if labels is not None:
             self.catalog.namespace_labels[name] = labels
         self.census.forget_queries()
 
     def _put_node(self, name: str, node: Node | None) -> None:
-        self.version += 1
+        self.version = next(self._versions)
         self.nodes.replace(name, node)
 
     def _put_pod(self, uid: str, placement: Placement | None) -> None:
@@ -163,7 +173,7 @@ class Ledger:
         if placement and previous and placement.charges_like(previous):
             self._placements[uid] = placement  # Most pod events are of this kind.
             return
-        self.version += 1
+        self.version = next(self._versions)
         if previous:
             self._charge_pod(previous, -1)
             del self._placements[uid], self._pods_by_node[previous.node][uid]
@@ -177,7 +187,7 @@ class Ledger:
             self._charge_pod(placement, 1)
 
     def _put_hold(self, key: HoldKey, hold: Hold | None) -> None:
-        self.version += 1
+        self.version = next(self._versions)
         if previous := self.holds.get(key):
             row = self.nodes.row_of[previous.node]
             self.census.change(traits_of(previous.stand_in, previous.owners), row, -1)
@@ -194,12 +204,16 @@ class Ledger:
         pod, nodes = placement.pod, self.nodes
         row = nodes.row_of[placement.node]
         nodes.charge(row, pod.requests, pod.scoring_requests, sign)
-        self.census.change(traits_of(pod), row, sign)
+        if placement.tentative:
+            nodes.tentative.add(row, pod.requests, sign)
+        else:
+            nodes.count_by_priority(row, pod, sign)
+        self.census.change(traits_of(pod, "itself" if placement.tentative else None), row, sign)
         if placement.hold is not None:
             self._draw_on_hold(placement, sign)
 
     def _draw_on_hold(self, placement: Placement, sign: int) -> None:
-        pod, node, key = placement
+        pod, node, key, _ = placement
         hold = self.holds.get(key)
         if hold:
             self._charge_unused(hold, -1)

@@ -2,12 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
+from functools import cache
 
 import numpy as np
 
 from berth.api.node import Node
+from berth.api.pod import Pod
 from berth.ledger.domains import IndexedRecords
-from berth.ledger.table import Column, ColumnCache, Columns, Mask, RowAllocator, Rows, padded
+from berth.ledger.table import (
+    Column,
+    ColumnCache,
+    Columns,
+    Floats,
+    Mask,
+    RowAllocator,
+    Rows,
+    padded,
+)
 
 
 class Account(Columns):
@@ -20,6 +31,10 @@ class Account(Columns):
     def __init__(self) -> None:
         super().__init__()
         self._exact: dict[tuple[str, int], int] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._exact
 
     def add(self, row: int, amounts: Mapping[str, int], sign: int) -> None:
         exact = self._exact
@@ -47,6 +62,10 @@ class NodeTable(IndexedRecords[Node]):
         self.scoring_free = Account()
         #: The unused part of holds.
         self.held = Account()
+        #: Promised to units that wait for it to be freed. It is part of what makes `free` negative.
+        self.tentative = Account()
+        #: The requests of the pods that are really there, by priority.
+        self.used_by_priority: dict[int, Account] = {}
         #: How many nodes have each image.
         self.image_holders: Counter[str] = Counter()
 
@@ -67,6 +86,19 @@ class NodeTable(IndexedRecords[Node]):
 
     def name_at(self, row: int) -> str:
         return self.at(row).name
+
+    def used_below(self, priority: int) -> Callable[[str], Floats]:
+        """For any resource, what pods of a lower priority have of it on each node."""
+        accounts = [each for level, each in self.used_by_priority.items() if level < priority]
+
+        @cache
+        def used(name: str) -> Floats:
+            total = np.zeros(len(self))
+            for account in accounts:
+                total += account[name]
+            return total
+
+        return used
 
     def cached(self, key: Hashable, compute: Callable[[Rows], Column]) -> Column:
         """A column that depends only on `key` and on each row's own node."""
@@ -97,6 +129,15 @@ class NodeTable(IndexedRecords[Node]):
         self.scoring_free.add(row, scoring, -sign)
         self._by_usage.log.record(row)
 
+    def count_by_priority(self, row: int, pod: Pod, sign: int) -> None:
+        account = self.used_by_priority.get(pod.priority)
+        if account is None:
+            account = self.used_by_priority[pod.priority] = Account()
+            account.grow(len(self))
+        account.add(row, pod.requests, sign)
+        if account.is_empty:
+            del self.used_by_priority[pod.priority]
+
     def replace(self, name: str, node: Node | None) -> None:
         row = self.pin(name)
         if old := self.records[row]:
@@ -123,7 +164,8 @@ class NodeTable(IndexedRecords[Node]):
     def _grow(self, size: int) -> None:
         super()._grow(size)
         self.present = padded(self.present, size)
-        for account in (self.allocatable, self.free, self.scoring_free, self.held):
+        accounts = (self.allocatable, self.free, self.scoring_free, self.held, self.tentative)
+        for account in (*accounts, *self.used_by_priority.values()):
             account.grow(size)
         self._by_node.clear()
         self._by_usage.clear()

@@ -1,6 +1,6 @@
 """The ledger as one pod sees it. This is what a rule is given."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from berth.api.pod import Pod
@@ -8,8 +8,11 @@ from berth.ledger.catalog import Catalog
 from berth.ledger.census import Query, Traits
 from berth.ledger.holds import Owners
 from berth.ledger.ledger import Ledger
-from berth.ledger.table import Floats
+from berth.ledger.table import Floats, Ints
 from berth.ledger.tags import Anchor
+
+#: For any resource, an amount on each node.
+ExtraRoom = Callable[[str], Floats]
 
 
 class View:
@@ -17,9 +20,20 @@ class View:
     that an owner is not repelled by its own reservation.
     """
 
-    __slots__ = ("_census", "_stands_in", "catalog", "holds", "nodes", "owned", "terms")
+    __slots__ = (
+        "_census",
+        "_stands_in",
+        "catalog",
+        "extra_room",
+        "holds",
+        "nodes",
+        "owned",
+        "terms",
+    )
 
-    def __init__(self, ledger: Ledger, pod: Pod) -> None:
+    def __init__(self, ledger: Ledger, pod: Pod, extra_room: ExtraRoom | None = None) -> None:
+        #: Room to reckon as free although it is not, to ask what eviction could achieve.
+        self.extra_room = extra_room
         self.nodes = ledger.nodes
         self.holds = ledger.holds
         self.catalog = ledger.catalog
@@ -27,6 +41,10 @@ class View:
         #: The affinity terms of placed pods that select this pod.
         self.terms = ledger.census.terms_about(pod)
         self._census, self._stands_in = ledger.census, pod.stands_in
+
+    def free(self, resource: str) -> Ints | Floats:
+        free = self.nodes.free[resource]
+        return free + self.extra_room(resource) if self.extra_room else free
 
     def count(self, query: Query) -> Floats:
         """How many matching pods each node has."""
@@ -36,7 +54,7 @@ class View:
         """What a hard rule may rely on. A hold may never be taken up, so for a real pod that is
         only other real pods.
         """
-        if self._stands_in or not self.holds:
+        if self._stands_in or (not self.holds and self.nodes.tentative.is_empty):
             return self._census.count(query)
         return self._census.count(_ExceptHeld(query, None))
 

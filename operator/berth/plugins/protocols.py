@@ -74,6 +74,7 @@ class Check(NamedTuple):
     passes: Mask
     #: A function where reasons differ by node. It is called only if no node is left for the pod.
     reason: str | Callable[[], Iterable[Rejection]]
+    #: Whether evictions could make a node pass. Leave it false if the check reads `View.free`.
     curable: bool = False
     #: True if a hold can supply what is short. This is how a hold is restored to its owner: a pod
     #: that draws on one skips this check, and faces the plugin's `filter_holds` instead.

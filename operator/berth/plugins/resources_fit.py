@@ -8,13 +8,13 @@ import numpy as np
 from berth.api.config import Settings
 from berth.api.pod import Pod
 from berth.api.quantity import PODS, is_extended
-from berth.ledger.nodes import NodeTable
 from berth.ledger.table import Floats, Ints
 from berth.ledger.view import View
 from berth.plugins.fullness import ScoringStrategy
 from berth.plugins.protocols import Change, Check, Limit, Plugin, Rejection
 
 HELD_FOR_OTHERS = "node(s) had the room but a Reservation holds it"
+PROMISED_TO_OTHERS = "node(s) had the room but it is kept for other pods"
 
 
 class FitArgs(Settings):
@@ -38,8 +38,8 @@ class NodeResourcesFit(Plugin):
         nodes, requests = view.nodes, self._checked(pod)
         fits = nodes.present
         for name, amount in requests.items():
-            fits = fits & (nodes.free[name] >= amount)
-        yield Check(fits, partial(_shortages, nodes, requests), waived_in_hold=True)
+            fits = fits & (view.free(name) >= amount)
+        yield Check(fits, partial(_shortages, view, requests), waived_in_hold=True)
 
     def filter_holds(self, pod: Pod, view: View, rows: Ints) -> Iterator[Check]:
         """An owner has what is left of the hold, and the node's free room unless Restricted."""
@@ -47,9 +47,10 @@ class NodeResourcesFit(Plugin):
         restrictions = view.holds.attribute("offer.restricted")
         for name, amount in self._checked(pod).items():
             free, left = nodes.free[name][on], view.holds.left[name][rows]
-            # Free room is negative where a pod that bypassed Berth took held room. Owners then
-            # get what is really there, first come first served.
-            fits = np.minimum(np.maximum(free, 0) + left, free + nodes.held[name][on]) >= amount
+            # Free room is negative where it is promised twice, or a pod that bypassed Berth took
+            # held room. Owners then get what is really there, first come first served.
+            really_there = free + nodes.held[name][on] + nodes.tentative[name][on]
+            fits = np.minimum(np.maximum(free, 0) + left, really_there) >= amount
             if restrictions.in_use:
                 restricted = restrictions.judge(partial(_is_among, name), rows)
                 fits &= (left >= amount) | (restricted == 0)
@@ -59,7 +60,9 @@ class NodeResourcesFit(Plugin):
     def limits(self, pod: Pod, view: View) -> Iterator[Limit]:
         nodes = view.nodes
         for name, amount in self._checked(pod).items():
-            room = nodes.free[name] + nodes.held[name] if view.owned else nodes.free[name]
+            room = view.free(name)
+            if view.owned:
+                room = room + nodes.held[name] + nodes.tentative[name]
             yield Limit(np.maximum(room // amount, 0).astype(np.float64), _shortage(name))
 
     def score(self, pod: Pod, view: View, rows: Ints) -> Floats:
@@ -86,12 +89,15 @@ def _shortage(resource: str) -> str:
     return "Too many pods" if resource == PODS else f"Insufficient {resource}"
 
 
-def _shortages(nodes: NodeTable, requests: dict[str, int]) -> Iterator[Rejection]:
-    fits_but_for_holds = nodes.present
+def _shortages(view: View, requests: dict[str, int]) -> Iterator[Rejection]:
+    nodes = view.nodes
+    but_for_holds = but_for_promises = nodes.present
     for name, amount in requests.items():
-        short = nodes.free[name] < amount
+        free = view.free(name)
         too_small = (nodes.allocatable[name] < amount) & (name != PODS)
-        yield Rejection(short & too_small, _shortage(name))
-        yield Rejection(short & ~too_small, _shortage(name), curable=True)
-        fits_but_for_holds = fits_but_for_holds & (nodes.free[name] + nodes.held[name] >= amount)
-    yield Rejection(fits_but_for_holds, HELD_FOR_OTHERS, curable=True)
+        yield Rejection((free < amount) & too_small, _shortage(name))
+        yield Rejection((free < amount) & ~too_small, _shortage(name), curable=True)
+        but_for_holds = but_for_holds & (free + nodes.held[name] >= amount)
+        but_for_promises = but_for_promises & (free + nodes.tentative[name] >= amount)
+    yield Rejection(but_for_holds, HELD_FOR_OTHERS, curable=True)
+    yield Rejection(but_for_promises, PROMISED_TO_OTHERS, curable=True)

@@ -43,6 +43,11 @@ class Attempt:
         #: The nodes where the pod can have free room.
         self.feasible = self.passing(check for _, check in self.checks)
 
+    def without_those_below(self, priority: int) -> "Attempt":
+        """The same attempt, as if pods of a lower priority took no room."""
+        view = View(self._ledger, self.pod, self._ledger.nodes.used_below(priority))
+        return Attempt(self._ledger, self.pod, self.profile, view)
+
     def passing(self, checks: Iterable[Check]) -> Mask:
         mask = self.view.nodes.present & (self.refusal is None)
         for check in checks:
@@ -120,7 +125,7 @@ class Attempt:
 
     def _become(self, pod: Pod) -> None:
         if pod is not self.pod:
-            self.pod, self.view = pod, View(self._ledger, pod)
+            self.pod, self.view = pod, View(self._ledger, pod, self.view.extra_room)
 
     def _check(
         self, filters: Sequence[tuple[Plugin, Callable[[Pod, View], Iterable[Check]]]]

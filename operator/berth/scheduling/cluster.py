@@ -3,24 +3,30 @@
 Each `set_` method takes an object's present state, so news may be repeated or skipped.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from berth.api.config import Config
 from berth.api.node import Node
 from berth.api.pod import Pod
+from berth.api.pod_group import group_of
 from berth.api.reservation import SlotKey
 from berth.api.wire import Labels
 from berth.ledger.catalog import Controller, ControllerKey
 from berth.ledger.ledger import Ledger, Placement
 from berth.plugins.protocols import Change
 from berth.scheduling.changes import node_change, pod_change
-from berth.scheduling.diagnosis import SCHEDULER_ERROR, Diagnosis
+from berth.scheduling.diagnosis import SCHEDULER_ERROR, Diagnosis, claimed_node
+from berth.scheduling.gangs.book import Gangs
 from berth.scheduling.plan import Notice, Plan, Subject, Wait
 from berth.scheduling.profile import Profile
 from berth.scheduling.queue import Queue
 from berth.scheduling.quota import Quotas
 from berth.scheduling.reservations.book import Reservations
+from berth.scheduling.room.preemption import Preemption
+from berth.scheduling.room.promises import Promises
+from berth.scheduling.room.starvation import Starvation
 from berth.scheduling.units import LonePod
 
 
@@ -30,13 +36,21 @@ class Cluster:
         self.ledger = Ledger()
         self.queue = Queue(config.queue)
         self.quotas = Quotas(self.ledger.catalog.admission)
-        self.reservations = Reservations(
-            self.ledger, self.queue, self.quotas, self.profiles, config.reservations
+        self.promises = Promises(self.ledger, self.queue, config.preemption)
+        books = (self.ledger, self.queue, self.quotas, self.promises, self.profiles)
+        self.reservations = Reservations(*books, config.reservations)
+        self.gangs = Gangs(*books, config.gangs)
+        self.preemption = Preemption(
+            self.ledger, self.promises, self.gangs.bands, config.preemption
         )
+        self.starvation = Starvation(self.ledger, self.queue, self.promises, config.starvation)
+        self.queue.on_remove = self._unit_left
         #: Our pods that the watch still shows unbound, assumed ones included. By UID.
         self.pending: dict[str, Pod] = {}
         #: Why those that have been tried still wait. By UID.
         self.diagnoses: dict[str, Diagnosis] = {}
+        #: The nodes to which a pending pod's Binding has failed. By UID.
+        self.refused_on: dict[str, set[str]] = {}
         #: Counts the changes that no cycle foresaw. While it stands still, plans stay valid.
         self.surprises = 0
         #: Gathers what is to be done, until a cycle hands it over.
@@ -54,6 +68,13 @@ class Cluster:
             self.ledger.remove_node(name)
         self.surprise(node_change(previous, node))
         self.reservations.touch(list(self.ledger.holds.keys_on(name)), review=True)
+        self.promises.nudge_those_on(name)
+
+    def admission_changed(self, namespace: str) -> None:
+        """A class or a LimitRange changed. The namespace is empty for a class."""
+        self.reservations.admission_changed(namespace)
+        if not namespace:
+            self.gangs.classes_changed()
 
     def set_namespace(self, name: str, labels: Labels | None) -> None:
         if labels != self.ledger.catalog.namespace_labels.get(name):
@@ -73,18 +94,35 @@ class Cluster:
         if pod.node_name:
             self._stop_waiting(pod.uid, bound_to=pod.node_name)
             self._place(pod.uid, Placement(pod, pod.node_name, self.reservations.hold_of(pod)))
+            self.gangs.see(pod)
         elif profile := self.profiles.get(pod.scheduler_name):
-            previous, self.pending[pod.uid] = self.pending.get(pod.uid), pod
-            # Our own status writes leave the shape alone, and so wake nothing.
-            edited = previous is not None and profile.shape(previous) != profile.shape(pod)
-            if assumed := self.ledger.placements.get(pod.uid):
-                self._place(pod.uid, assumed._replace(pod=pod))
-                self.surprises += edited
-            self.queue.add(LonePod(pod, profile), retry=edited)
-            if pod.uid in self.diagnoses:
-                self.plan.restate.append(pod.uid)
+            self._set_pending(pod, profile)
         else:
             self._warn_if_owner(pod)
+
+    def _set_pending(self, pod: Pod, profile: Profile) -> None:
+        uid = pod.uid
+        previous, self.pending[uid] = self.pending.get(uid), pod
+        # Our own status writes leave the shape alone, and so wake nothing.
+        edited = previous is not None and profile.shape(previous) != profile.shape(pod)
+        if previous and group_of(previous) != group_of(pod):
+            self.promises.revoke_for_member(uid)
+            self.queue.remove(uid)
+        if self.is_assumed(uid):
+            self._place(uid, self.ledger.placements[uid]._replace(pod=pod))
+            self.surprises += edited
+        gang = self.gangs.see(pod, edited=edited)
+        key = str(gang.key) if gang else uid
+        if gang is None and not self.is_assumed(uid):
+            self.queue.add(LonePod(uid, pod.priority, pod, profile), retry=edited)
+        if previous is None:
+            claimed = claimed_node(pod.condition.message) if pod.condition else ""
+            if (node := pod.nominated_node or claimed) and not pod.gates:
+                self.promises.restore(key, pod, node, is_claim=not pod.nominated_node)
+        elif pod.nominated_node != previous.nominated_node or pod.terminating:
+            self.queue.nudge(key)  # The record that its evictions wait for, or its end.
+        if uid in self.diagnoses:
+            self.plan.restate.append(uid)
 
     def remove_pod(self, uid: str) -> None:
         """It was deleted, or has finished."""
@@ -92,6 +130,8 @@ class Cluster:
         pod = placed.pod if placed else self.pending.get(uid)
         self._stop_waiting(uid)
         self._place(uid, None)
+        self.gangs.lose(uid)
+        self.promises.doomed.pop(uid, None)
         if pod and (profile := self.profiles.get(pod.scheduler_name)):
             for plugin in profile.forgetters:
                 with self.sheltered(pod):
@@ -104,20 +144,31 @@ class Cluster:
     # What the cycle and the binder say.
 
     def is_assumed(self, uid: str) -> bool:
-        return uid in self.pending and uid in self.ledger.placements
+        placed = self.ledger.placements.get(uid)
+        return placed is not None and not placed.tentative and uid in self.pending
+
+    def is_to_be_evicted(self, uid: str, now: float) -> bool:
+        placed = self.ledger.placements.get(uid)
+        if placed is None or placed.pod.terminating:
+            return False
+        return now < (self.promises.awaited_until(placed.pod, now) or 0) < math.inf
 
     def unassume(self, uid: str) -> None:
         """Take back a placement that was never written. The pod keeps its place in line."""
         if self.is_assumed(uid):
-            self._drop_assumption(uid)
-            self.queue.give_back(uid)
+            self.queue.give_back(self._drop_assumption(uid))
 
     def bind_failed(self, uid: str, message: str, now: float) -> None:
         """Call only when the pod is known to be unbound. Until then, believe the watch."""
         if self.is_assumed(uid):
-            self._drop_assumption(uid)
-            self.explain(self.pending[uid], Diagnosis(SCHEDULER_ERROR, message))
-            self.queue.back_off(uid, now)
+            self.refused_on.setdefault(uid, set()).add(self.ledger.placements[uid].node)
+            self.queue.back_off(self._drop_assumption(uid), now)
+            self.explain(self.pending[uid], diagnosis := Diagnosis(SCHEDULER_ERROR, message))
+            if gang := self.gangs.of(uid):
+                gang.diagnosis = diagnosis
+
+    def notify(self, pod: Pod, reason: str, note: str) -> None:
+        self.plan.notices.append(Notice(Subject.pod(pod), reason, note))
 
     def explain(self, pod: Pod, diagnosis: Diagnosis) -> None:
         self.diagnoses[pod.uid] = diagnosis
@@ -133,11 +184,23 @@ class Cluster:
         try:
             yield
         except Exception as error:
-            self.plan.errors.append((pod, error))
+            self.plan.errors.append((str(pod), error))
 
-    def _drop_assumption(self, uid: str) -> None:
-        self._unreserve(self.ledger.placements[uid])
+    def _unit_left(self, key: str) -> None:
+        self.promises.revoke(key)
+        self.starvation.forget(key)
+
+    def _drop_assumption(self, uid: str) -> str:
+        """Return the key of the unit that the pod waits in again."""
+        pod, assumed = self.pending[uid], self.ledger.placements[uid]
+        self._unreserve(assumed)
         self._place(uid, None)
+        if gang := self.gangs.of(uid):
+            self.gangs.keep_room(gang, pod, assumed.node)
+            self.gangs.enqueue(gang, pod.priority)
+            return str(gang.key)
+        self.queue.add(LonePod(uid, pod.priority, pod, self.profiles[pod.scheduler_name]))
+        return uid
 
     def _unreserve(self, assumed: Placement) -> None:
         for plugin in reversed(self.profiles[assumed.pod.scheduler_name].reservers):
@@ -147,6 +210,8 @@ class Cluster:
     def _stop_waiting(self, uid: str, bound_to: str = "") -> None:
         if self.pending.pop(uid, None):
             self.diagnoses.pop(uid, None)
+            self.refused_on.pop(uid, None)
+            self.promises.revoke_for_member(uid)
             self.queue.remove(uid)
             self.queue.wake(Change.POD_BOUND)
             if (assumed := self.ledger.placements.get(uid)) and assumed.node != bound_to:
@@ -164,6 +229,8 @@ class Cluster:
             self.surprise(pod_change(previous, placement))
             for node in {each.node for each in sides}:
                 self.reservations.touch(list(ledger.holds.keys_on(node)))
+                if not (previous and placement):
+                    self.promises.nudge_those_on(node)
         if ledger.version != version or not (previous and previous.pod.node_name):
             # A slot that its last consumer leaves may turn out to be stranded.
             self.reservations.touch({each.hold for each in sides}, review=placement is None)

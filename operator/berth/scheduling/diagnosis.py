@@ -1,16 +1,12 @@
 """Why a pod fits nowhere, in kube-scheduler's words, and why it got none of its own slots."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from berth.ledger.catalog import Catalog
-from berth.ledger.census import Traits
+from berth.api.quantity import PODS
 from berth.ledger.table import EVERY_ROW, Mask, Rows
-from berth.ledger.tags import EVERY_POD, Anchor
 from berth.plugins.protocols import UNSCHEDULABLE, Change, Check, Plugin, Rejection
 from berth.scheduling.attempt import Attempt
 
@@ -18,8 +14,10 @@ NO_NODES = "no nodes available to schedule pods"
 OUTSIDE_DOMAIN = "node(s) were outside the topology domain"
 NOT_HELPFUL = "Preemption is not helpful for scheduling"
 NO_VICTIMS = "No preemption victims found for incoming pod"
-NOT_PREEMPTING = "node(s) had pods of lower priority, which Berth does not preempt"
+NOT_EVICTABLE = "node(s) had pods of lower priority whose eviction would not make the room"
 NEVER_PREEMPTS = "not eligible due to preemptionPolicy=Never."
+
+_CLAIM = "Room is being held for it, as it frees, on the node "
 
 SCHEDULER_ERROR = "SchedulerError"
 
@@ -34,10 +32,27 @@ class Diagnosis(NamedTuple):
     #: Why no Reservation will do; empty if the pod has nothing to do with any.
     reservations: str = ""
     wakes_on: Change = Change.NOTHING
+    #: The reasons in the summary, without their counts.
+    causes: tuple[str, ...] = ()
+    #: The node that the pod has preempted on.
+    nominated: str = ""
+    #: The node on which room is being held for the pod, because it is starving.
+    claimed: str = ""
 
     @property
     def message(self) -> str:
-        return " ".join(filter(None, (self.summary, self.reservations, self.preemption)))
+        claim = self.claimed and f"{_CLAIM}{self.claimed}."
+        # The first words are those of kube-scheduler's other post-filter plugin.
+        preemption = (
+            self.preemption and f"no new claims to deallocate, preemption: {self.preemption}"
+        )
+        return " ".join(filter(None, (self.summary, self.reservations, claim or preemption)))
+
+
+def claimed_node(message: str) -> str:
+    """Read `claimed` back. The message is its record, since autoscalers ignore nominated pods."""
+    _, found, rest = message.rpartition(_CLAIM)
+    return rest.removesuffix(".") if found else ""
 
 
 class Blame:
@@ -77,7 +92,9 @@ class Blame:
         reasons: Counter[str] = Counter()
         for _, reason, blamed in self.details:
             reasons[reason] += how_many(blamed)
-        return tally(f"0/{self.total} {heading}", reasons)
+        # Sorted as text, count included, because kube-scheduler does.
+        entries = sorted(f"{count} {reason}" for reason, count in reasons.items())
+        return f"0/{self.total} {heading}: {', '.join(entries)}."
 
 
 def diagnose(attempt: Attempt, within: Mask | None = None, *, filled: bool = False) -> Diagnosis:
@@ -112,6 +129,7 @@ def diagnose(attempt: Attempt, within: Mask | None = None, *, filled: bool = Fal
         _preemption(attempt, blame.incurable) if blame.cause == UNSCHEDULABLE else "",
         own.tally("reserved slots can be used") if own and not own.unblamed.any() else "",
         blame.wakes_on | Change.HOLD_OPENED | (own.wakes_on if own else Change.NOTHING),
+        causes=tuple(sorted({reason for _, reason, _ in blame.details})),
     )
 
 
@@ -131,35 +149,19 @@ def blame_holds(attempt: Attempt) -> Blame:
 
 
 def _preemption(attempt: Attempt, incurable: Mask) -> str:
-    nodes = attempt.view.nodes
-    curable = nodes.present & ~incurable
-    has_victims = attempt.view.count(_Outranked(attempt.pod.priority)) > 0
-    reasons = {
-        NOT_HELPFUL: how_many(incurable),
-        NO_VICTIMS: how_many(curable & ~has_victims),
-        NOT_PREEMPTING: how_many(curable & has_victims),
-    }
-    why = tally(f"0/{nodes.count} nodes are available", reasons)
-    why = why if attempt.pod.may_preempt else NEVER_PREEMPTS
-    return f"no new claims to deallocate, preemption: {why}"
-
-
-def tally(heading: str, reasons: dict[str, int]) -> str:
-    # Sorted as text, count included, because kube-scheduler does.
-    entries = sorted(f"{count} {reason}" for reason, count in reasons.items() if count)
-    return f"{heading}: {', '.join(entries)}."
+    """What to say if preemption then fails."""
+    if not attempt.pod.may_preempt:
+        return NEVER_PREEMPTS
+    nodes, priority = attempt.view.nodes, attempt.pod.priority
+    blame = Blame(nodes.present)
+    blame.apply(None, Check(~incurable, NOT_HELPFUL))
+    blame.apply(None, Check(nodes.used_below(priority)(PODS) > 0, NO_VICTIMS))
+    if blame.unblamed.any():
+        for plugin, check in attempt.without_those_below(priority).checks:
+            blame.apply(plugin, check)
+        blame.apply(None, Check(~nodes.present, NOT_EVICTABLE))
+    return blame.tally("nodes are available")
 
 
 def how_many(mask: Mask) -> int:
     return int(np.count_nonzero(mask))
-
-
-@dataclass(frozen=True, slots=True)
-class _Outranked:
-    priority: int
-
-    def anchors(self) -> Iterable[Anchor]:
-        return [EVERY_POD]
-
-    def count(self, traits: Traits, catalog: Catalog) -> int:
-        return traits.held_for is None and traits.priority < self.priority

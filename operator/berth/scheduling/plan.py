@@ -24,6 +24,16 @@ class Wait(NamedTuple):
     diagnosis: Diagnosis
 
 
+class Eviction(NamedTuple):
+    """Pods that are all marked before any is deleted, so that a successor can finish the job."""
+
+    victims: list[Pod]
+    #: The scheduler name that does it.
+    scheduler_name: str
+    #: The UID of the pod or object that gets their room; empty if a gang is being undone.
+    preemptor: str = ""
+
+
 class Subject(NamedTuple):
     """What an event is about, and which scheduler name reports it."""
 
@@ -56,11 +66,12 @@ class Notice(NamedTuple):
 @dataclass(slots=True)
 class Plan:
     binds: list[Bind] = field(default_factory=list)
+    evictions: list[Eviction] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
     #: The UIDs of waiting pods whose status may no longer say what their diagnosis does.
     restate: list[str] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-    #: Faults in a plugin, each with the pod that it was called for.
-    errors: list[tuple[Pod, Exception]] = field(default_factory=list)
+    #: Faults in a plugin, each with the name of what it was called for.
+    errors: list[tuple[str, Exception]] = field(default_factory=list)
     #: The time slice ran out, so more units may be ready.
     unfinished: bool = False

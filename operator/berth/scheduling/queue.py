@@ -9,6 +9,7 @@ A cycle never awaits, so no event can fall between an attempt and the parking th
 
 import heapq
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -43,6 +44,8 @@ class _Entry:
     first_taken: float | None = None
     #: Until then, not even a relevant change gets it another try.
     cooling_until: float = 0
+    #: The part of that which is owed to its own cost, and which a nudge respects too.
+    resting_until: float = 0
     backoff_until: float = 0
     retry_at: float = 0
     wakes_on: Change = Change.NOTHING
@@ -56,16 +59,18 @@ class Queue:
         self._heap: list[tuple[bool, int, int, str]] = []
         self._early: dict[str, _Entry] = {}
         self._parked: dict[Change, dict[str, _Entry]] = {}
+        #: Told of each unit that leaves, so that nothing stays promised to it.
+        self.on_remove: Callable[[str], None] = lambda _: None
         self._tickets = count()
         self._now = self._next_sweep = 0.0
 
     def add(self, unit: Unit, *, retry: bool = False) -> None:
         """Add a unit, or update it in place. `retry` also wakes it if it is parked."""
-        key = unit.pod.uid
+        key = unit.key
         entry = self._entries.get(key)
         if entry is None:
             entry = self._entries[key] = _Entry(unit, ticket=0)
-        reordered = entry.unit.pod.priority != unit.pod.priority
+        reordered = entry.unit.priority != unit.priority
         entry.unit = unit
         if entry.state is _State.GATED:
             self._open_gate(entry)
@@ -77,6 +82,7 @@ class Queue:
     def remove(self, key: str) -> None:
         if entry := self._entries.pop(key, None):
             self._unlist(entry)
+            self.on_remove(key)
 
     def take(self, now: float) -> Unit | None:
         """The next unit to try. It stays taken until it is parked, given back or removed."""
@@ -89,7 +95,7 @@ class Queue:
             if (
                 entry
                 and entry.state is (_State.EARLY if early else _State.READY)
-                and (entry.ticket, entry.unit.pod.priority) == (ticket, -priority)
+                and (entry.ticket, entry.unit.priority) == (ticket, -priority)
             ):
                 self._unlist(entry)
                 entry.state = _State.TAKEN
@@ -98,28 +104,36 @@ class Queue:
         return None
 
     def give_back(self, key: str) -> None:
-        """Return a taken unit to its old place in line."""
+        """Return a unit to its old place in line."""
         self._line_up(self._entries[key])
 
     def gate(self, key: str) -> None:
         """Set aside a taken unit until its gates open."""
         self._entries[key].state = _State.GATED
 
+    def priority_of(self, key: str) -> int | None:
+        entry = self._entries.get(key)
+        return entry.unit.priority if entry else None
+
     def first_taken(self, key: str) -> float:
         return self._entries[key].first_taken or self._now
 
-    def park(self, key: str, wakes_on: Change, now: float, cost: float = 0) -> None:
-        """Set aside a unit that did not fit. A new node always wakes it.
+    def park(self, key: str, wakes_on: Change, now: float, cost: float, until: float) -> None:
+        """Set aside a unit that did not fit. A new node always wakes it, and so does `until`.
 
         `cost` is how long the attempt took. A costly unit rests for a multiple of that, and so do
         the units of a long queue, so that retries cannot take over the loop however often they
         are woken.
         """
         entry = self._fail(key, now)
+        entry.resting_until = now + _COOLING * cost if cost > _COSTLY else 0
         if entry.failures > 1:
             cost = max(cost, len(self._entries) * _TYPICAL_COST)
         entry.cooling_until = now + _COOLING * cost if cost > _COSTLY else 0
-        self._set_aside(entry, wakes_on | Change.NODE_ADDED, now + self._settings.max_parked)
+        until = max(min(until, now + self._settings.max_parked), entry.resting_until)
+        self._set_aside(entry, wakes_on | Change.NODE_ADDED, until)
+        if until <= now:
+            self.nudge(key)
 
     def back_off(self, key: str, now: float) -> None:
         """Set aside a unit after an error. Nothing wakes it before its backoff ends."""
@@ -130,14 +144,17 @@ class Queue:
         """Set aside a unit that has not failed. It keeps its place in line."""
         self._set_aside(self._entries[key], wakes_on, until)
 
+    def nudge(self, key: str) -> None:
+        """Something has happened that concerns just this unit. Its backoff is forgiven."""
+        entry = self._entries.get(key)
+        if entry and entry.state in (_State.PARKED, _State.EARLY):
+            entry.backoff_until = 0
+            self._retry(entry, entry.resting_until)
+
     def wake(self, change: Change) -> None:
         for wakes_on in [each for each in self._parked if each & change]:
             for entry in list(self._parked[wakes_on].values()):
-                if entry.cooling_until > self._now:
-                    self._unlist(entry)
-                    self._set_aside(entry, Change.NOTHING, entry.cooling_until)
-                else:
-                    self._line_up(entry)
+                self._retry(entry, entry.cooling_until)
         if change & Change.PLUGIN:
             for entry in self._entries.values():
                 if entry.state is _State.GATED:
@@ -156,6 +173,12 @@ class Queue:
             if entry.state is not _State.TAKEN
         )
 
+    def _retry(self, entry: _Entry, not_before: float) -> None:
+        if not_before > self._now:
+            self._set_aside(entry, Change.NOTHING, not_before)
+        else:
+            self._line_up(entry)
+
     def _open_gate(self, entry: _Entry) -> None:
         # A gate that raises is asked again by the cycle, where that fails the attempt.
         with suppress(Exception):
@@ -173,22 +196,23 @@ class Queue:
         return entry
 
     def _set_aside(self, entry: _Entry, wakes_on: Change, until: float) -> None:
+        self._unlist(entry)
         entry.state, entry.wakes_on, entry.retry_at = _State.PARKED, wakes_on, until
-        self._parked.setdefault(wakes_on, {})[entry.unit.pod.uid] = entry
+        self._parked.setdefault(wakes_on, {})[entry.unit.key] = entry
 
     def _line_up(self, entry: _Entry) -> None:
         self._unlist(entry)
-        pod, early = entry.unit.pod, entry.backoff_until > self._now
+        unit, early = entry.unit, entry.backoff_until > self._now
         entry.state = _State.EARLY if early else _State.READY
         if early:
-            self._early[pod.uid] = entry
-        heapq.heappush(self._heap, (early, -pod.priority, entry.ticket, pod.uid))
+            self._early[unit.key] = entry
+        heapq.heappush(self._heap, (early, -unit.priority, entry.ticket, unit.key))
 
     def _unlist(self, entry: _Entry) -> None:
         if entry.state is _State.EARLY:
-            del self._early[entry.unit.pod.uid]
+            del self._early[entry.unit.key]
         elif entry.state is _State.PARKED:
-            del self._parked[entry.wakes_on][entry.unit.pod.uid]
+            del self._parked[entry.wakes_on][entry.unit.key]
             if not self._parked[entry.wakes_on]:
                 del self._parked[entry.wakes_on]
 

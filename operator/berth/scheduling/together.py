@@ -5,7 +5,7 @@ domain's room dismisses most hopeless cases without placing anything. In the dom
 a few greedy orders are tried, and for a small unit of mixed shapes, a bounded backtracking search.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,8 @@ import numpy as np
 from berth.api.pod import Pod
 from berth.api.topology import Topology
 from berth.ledger.ledger import Ledger
-from berth.ledger.table import Floats, Ints
+from berth.ledger.table import EVERY_ROW, Floats, Ints
+from berth.ledger.view import ExtraRoom, View
 from berth.scheduling.attempt import EXCLUDED, Attempt, Spot
 from berth.scheduling.diagnosis import Diagnosis, diagnose
 from berth.scheduling.profile import Profile
@@ -35,11 +36,13 @@ class Request:
     #: The fewest that are of any use. As many as fit are placed.
     need: int
     profile: Profile
-    #: Enters one member in the ledger.
-    put: Callable[[Pod, Spot], None]
+    #: Enters one member in the ledger, if it is not to be entered as a pod.
+    put: Callable[[Pod, Spot], None] | None = None
     topology: Topology = ANYWHERE
     #: The nodes of the unit's members that are already placed.
     pinned: Sequence[str] = ()
+    #: Nodes to use only if no others will do.
+    avoid: Collection[str] = ()
 
 
 class Misfit(NamedTuple):
@@ -54,11 +57,25 @@ def place_together(ledger: Ledger, request: Request) -> Fit | Misfit:
     if len(request.members) == 1 and request.topology == ANYWHERE:
         (pod,) = request.members
         attempt = Attempt(ledger, pod, request.profile)
-        if spot := attempt.best():
-            request.put(pod, spot)
+        if spot := attempt.best(avoiding(ledger, request.avoid)):
+            _put(ledger, request, pod, spot)
             return [(pod, spot)]
         return Misfit(0, diagnose(attempt))
     return Packer(ledger, request).place()
+
+
+def _put(ledger: Ledger, request: Request, pod: Pod, spot: Spot) -> None:
+    if request.put:
+        request.put(pod, spot)
+    else:
+        ledger.set_pod(pod, spot.node, spot.hold)
+
+
+def avoiding(ledger: Ledger, names: Collection[str]) -> Floats | None:
+    """Ranks that put these nodes after all others."""
+    if not names:
+        return None
+    return np.where(ledger.nodes.attribute("name").among(tuple(names), EVERY_ROW), _COUNTLESS, 0.0)
 
 
 @dataclass
@@ -69,8 +86,11 @@ class _Shape:
 
 
 class Packer:
-    def __init__(self, ledger: Ledger, request: Request) -> None:
-        self._ledger, self._request = ledger, request
+    def __init__(
+        self, ledger: Ledger, request: Request, extra_room: ExtraRoom | None = None
+    ) -> None:
+        """`extra_room` widens the bound to what evictions could free."""
+        self._ledger, self._request, self._extra_room = ledger, request, extra_room
         alike: dict[Hashable, list[Pod]] = {}
         for pod in request.members:
             alike.setdefault(request.profile.shape(pod), []).append(pod)
@@ -84,8 +104,9 @@ class Packer:
         if not self._ledger.nodes.count:
             return Misfit(0, diagnose(self._attempt(self._request.members[0])))
         layout = self.layout()
+        avoided = avoiding(self._ledger, self._request.avoid)
         for ranks in layout.fitting(self._request.need):
-            if fit := self.place_in(ranks):
+            if fit := self._place_in(ranks if avoided is None else ranks + avoided):
                 return fit
         return self._nearest or self._beyond_the_bound(*layout.roomiest())
 
@@ -93,7 +114,29 @@ class Packer:
         request = self._request
         return Layout(self._ledger.nodes, request.topology, request.pinned, self._capacity)
 
-    def place_in(self, ranks: Floats) -> Fit | None:
+    def place_making_room(self, ranks: Floats, make_room: Callable[[Pod, int], Spot | None]) -> Fit:
+        """Place just the members that are needed. Call it in a fork: it may place too few.
+
+        `make_room` is given a member that has no free room, and how many like it are left.
+        """
+        fit: Fit = []
+        need = self._request.need
+        # If some may be left out, those that are easiest to place cost the fewest victims.
+        shapes = self._shapes if need == len(self._request.members) else self._shapes[::-1]
+        for shape in shapes:
+            for placed, pod in enumerate(shape.pods[: need - len(fit)]):
+                order = ranks + self._slack(pod) if len(shapes) > 1 else ranks
+                left = min(len(shape.pods) - placed, need - len(fit))
+                if not (spot := self._attempt(pod).best(order) or make_room(pod, left)):
+                    break
+                _put(self._ledger, self._request, pod, spot)
+                fit.append((pod, spot))
+        return fit
+
+    def free_copies(self) -> Floats:
+        return sum((shape.copies for shape in self._shapes), np.zeros(len(self._ledger.nodes)))
+
+    def _place_in(self, ranks: Floats) -> Fit | None:
         for strategy in self._strategies(ranks):
             with self._ledger.trial():
                 if len(fit := strategy()) >= self._request.need:
@@ -106,7 +149,8 @@ class Packer:
     def _copies(self, pod: Pod) -> Floats:
         if not self._ledger.nodes.count:
             return np.zeros(len(self._ledger.nodes))
-        attempt = self._attempt(pod)
+        view = View(self._ledger, pod, self._extra_room)
+        attempt = Attempt(self._ledger, pod, self._request.profile, view)
         # Other filters can come to pass as members are placed, so they give no bound.
         copies: Floats = np.where(attempt.passing_static(), _COUNTLESS, 0.0)
         for limit in attempt.limits():
@@ -151,7 +195,7 @@ class Packer:
                     order = ranks + self._slack(pod) if pack else ranks
                     if not (spot := self._attempt(pod).best(order)):
                         break
-                    self._request.put(line.pop(), spot)
+                    _put(self._ledger, self._request, line.pop(), spot)
                     fit.append((pod, spot))
         nearest = self._nearest
         if len(fit) < self._request.need and (nearest is None or len(fit) > nearest.fitting):
@@ -167,7 +211,7 @@ class Packer:
         while self._steps_left > 0 and (spot := self._attempt(pod).best(order)):
             self._steps_left -= 1
             with self._ledger.trial():
-                self._request.put(pod, spot)
+                _put(self._ledger, self._request, pod, spot)
                 if (rest := self._search(pods[1:], spare, ranks)) is not None:
                     self._ledger.commit()
                     return [(pod, spot), *rest]

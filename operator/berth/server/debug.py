@@ -3,7 +3,6 @@
 It has no authentication and shows every namespace, so keep it on loopback.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import structlog
 from aiohttp import web
 
-from berth.api.quantity import format_amount
+from berth.api.quantity import format_each, total_of
 from berth.ledger.holds import Hold
 from berth.plugins.hooks import Debuggable
 from berth.scheduling.attempt import Attempt
@@ -73,7 +72,9 @@ class Debugger:
             self._log_filters = value == b"true"
         else:
             return _problem(400, f"scores takes 0 to {_MAX_TABLE_ROWS}, and filters true or false")
-        self._cycle.observer = self._observe if self._top_scores or self._log_filters else None
+        self._cycle.lone_pods.observer = (
+            self._observe if self._top_scores or self._log_filters else None
+        )
         return await self._flags(request)
 
     async def _node(self, request: web.Request) -> web.Response:
@@ -91,21 +92,27 @@ class Debugger:
         return web.json_response(
             {
                 "name": name,
-                "allocatable": _amounts(node.allocatable),
-                "requested": _amounts(
-                    sum((Counter(p.pod.requests) for p in placements), Counter[str]())
+                "allocatable": format_each(node.allocatable),
+                "requested": format_each(total_of(p.pod.requests for p in placements)),
+                "held": format_each(
+                    {each: ledger.nodes.held[each][row] for each in node.allocatable}
                 ),
-                "held": _amounts({each: ledger.nodes.held[each][row] for each in node.allocatable}),
-                "free": _amounts({each: ledger.nodes.free[each][row] for each in node.allocatable}),
+                "free": format_each(
+                    {each: ledger.nodes.free[each][row] for each in node.allocatable}
+                ),
                 "pods": [
                     {
                         "name": str(pod),
                         "uid": pod.uid,
-                        "assumed": not pod.node_name,
-                        "requests": _amounts(pod.requests),
+                        "state": "promised"
+                        if tentative
+                        else "bound"
+                        if pod.node_name
+                        else "assumed",
+                        "requests": format_each(pod.requests),
                         "ports": [port._asdict() for port in pod.ports],
                     }
-                    for pod, _, _ in placements
+                    for pod, _, _, tentative in placements
                 ],
                 "reservations": holds,
             }
@@ -120,8 +127,8 @@ class Debugger:
             "takesConsumers": bool(ledger.holds.takes_consumers[row]),
             "allocateOnce": hold.single_use,
             "restricted": sorted(hold.offer.restricted),
-            "size": _amounts(size),
-            "left": _amounts({name: ledger.holds.left[name][row] for name in size}),
+            "size": format_each(size),
+            "left": format_each({name: int(ledger.holds.left[name][row]) for name in size}),
             "ports": [port._asdict() for port in hold.stand_in.ports],
             "consumers": [
                 str(ledger.placements[u].pod) for u in ledger.consumers(hold.key, hold.node)
@@ -162,10 +169,6 @@ def _log_rejections(attempt: Attempt) -> None:
             holds = [attempt.view.holds.at(row) for row in rows[blamed]]
             slots = [f"{hold.offer.name} on {hold.node}" for hold in holds]
             log.info("rejected", pod=pod, plugin=name, reason=reason, reservations=slots)
-
-
-def _amounts(amounts: Any) -> dict[str, str]:
-    return {name: format_amount(name, int(amount)) for name, amount in amounts.items()}
 
 
 def _problem(status: int, message: str) -> web.Response:

@@ -1,9 +1,10 @@
 """`preAllocation`: laying slots over owners that are already running."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 from berth.api.pod import Pod
+from berth.api.quantity import total_of
 from berth.api.wishes import wishes_of
 from berth.ledger.ledger import Ledger
 from berth.scheduling.reservations.terms import Terms
@@ -13,7 +14,7 @@ def adoptable(ledger: Ledger, terms: Terms) -> list[list[Pod]]:
     """Sets of pods that one slot could take over, each set on one node, the fullest first."""
     by_node: defaultdict[str, list[Pod]] = defaultdict(list)
     home, reaches_out = terms.owners.home, terms.owners.known_as is not None
-    for pod, node, hold in ledger.placements.values():
+    for pod, node, hold, _ in ledger.placements.values():
         if (
             (pod.namespace == home or reaches_out)
             and pod.node_name
@@ -52,7 +53,7 @@ def _fill_slots(pods: list[Pod], terms: Terms) -> Iterator[list[Pod]]:
 
 
 def _shares(pods: list[Pod], terms: Terms) -> list[float]:
-    used = sum((Counter(pod.requests) for pod in pods), Counter[str]())
+    used = total_of(pod.requests for pod in pods)
     return [used[name] / terms.stand_in.requests[name] for name in terms.resources]
 
 

@@ -5,26 +5,30 @@ says so, and takes consumers only while both do. So room that a status reports i
 and a kill between the two steps strands no consumer.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from berth.api.config import ReservationSettings
 from berth.api.pod import Pod
+from berth.api.quantity import total_of
 from berth.api.reservation import ALLOCATED_ANNOTATION, ReservationManifest, SlotKey, SlotState
 from berth.api.wire import describe
 from berth.ledger.holds import Hold, HoldKey, Owners, unused
 from berth.ledger.ledger import Ledger
 from berth.plugins.protocols import Change
 from berth.scheduling.changes import DEPARTURE
+from berth.scheduling.diagnosis import Diagnosis
 from berth.scheduling.profile import Profile
 from berth.scheduling.queue import Queue
 from berth.scheduling.quota import Quotas, usage_of
 from berth.scheduling.reservations.booking import Booking, Slot
 from berth.scheduling.reservations.terms import Terms
+from berth.scheduling.room.promises import Promise, Promises
 from berth.scheduling.units import Slots
 
 #: How long owners wait for a slot that is being recorded before they settle for free room.
 RECORDING_PATIENCE = 3.0
+#: How long a pod waits for the watch to show its controller.
+CONTROLLER_PATIENCE = 2.0
 
 
 class Reservations:
@@ -33,11 +37,12 @@ class Reservations:
         ledger: Ledger,
         queue: Queue,
         quotas: Quotas,
+        promises: Promises,
         profiles: Mapping[str, Profile],
         settings: ReservationSettings,
     ) -> None:
         self.ledger, self.quotas, self.profiles, self.settings = ledger, quotas, profiles, settings
-        self._queue = queue
+        self._queue, self._promises = queue, promises
         #: Those that have not ended, by UID. The room of other Berths' is respected too.
         self.bookings: dict[str, Booking] = {}
         #: Ours that have, by UID.
@@ -74,6 +79,7 @@ class Reservations:
         if not is_ours:  # Another Berth decides, so its status is all that there is to know.
             self._close(meta.uid)
         booking = self.bookings.get(meta.uid)
+        is_new = booking is None
         edited = booking is None or booking.manifest.wishes != manifest.wishes
         if booking is None:
             booking = self.bookings[meta.uid] = Booking.resume(manifest, ours=is_ours)
@@ -84,6 +90,10 @@ class Reservations:
             self._read_spec(booking)
         self._follow_record(booking, resync=edited)
         self.enqueue(booking, retry=edited)
+        if is_new:
+            self._restore_promise(booking)
+        elif (promise := self._promises.by_key.get(meta.uid)) and promise.victims:
+            self._queue.nudge(meta.uid)  # This may be the record that it waits for.
 
     def forget(self, namespace: str, name: str, uid: str) -> None:
         self.by_name.pop(f"{namespace}/{name}", None)
@@ -146,8 +156,21 @@ class Reservations:
             self.sync(booking, slot)
         self._queue.wake(Change.NEIGHBOURS | Change.HOLD_OPENED)
 
-    def awaited_until(self, owned: Iterable[Owners]) -> float:
-        """Until when such an owner should wait for a slot that is about to open."""
+    def waits(self, uid: str, diagnosis: Diagnosis, promise: Promise | None) -> None:
+        booking, places = self.bookings[uid], promise.places if promise else {}
+        booking.diagnosis = diagnosis
+        for slot in booking.staying():
+            node = places[slot.uid].node if slot.uid in places and not slot.node else None
+            booking.awaits_record |= node != slot.waiting_on
+            slot.waiting_on = node
+        self.mark_changed(uid, review=False)
+
+    def worth_waiting_until(self, pod: Pod, owned: Iterable[Owners], unit: str) -> float:
+        """An owner must not miss its slot because one watch is a moment behind another."""
+        if self._by_controller and self.ledger.catalog.lacks_controller_of(pod):
+            return self._queue.first_taken(unit) + CONTROLLER_PATIENCE
+        if not self._awaited:
+            return 0
         # The latest deadline is the last one added.
         latest = (next(reversed(self._awaited[o].values())) for o in owned if o in self._awaited)
         return max(latest, default=0)
@@ -155,10 +178,6 @@ class Reservations:
     @property
     def matches_controllers(self) -> bool:
         return bool(self._by_controller)
-
-    def cannot_match_yet(self, pod: Pod) -> bool:
-        """Whether the pod may turn out to be an owner once its controller has been seen."""
-        return self.matches_controllers and self.ledger.catalog.lacks_controller_of(pod)
 
     # Keeping the ledger and the queue in step.
 
@@ -174,7 +193,7 @@ class Reservations:
             return
         self._adopted |= dict.fromkeys(slot.adopted, slot.key)
         self._put(slot.key, booking.hold(slot, slot.node))
-        used = sum((Counter(pod.requests) for pod in consumers), Counter[str]())
+        used = total_of(pod.requests for pod in consumers)
         limits = {} if consumers else terms.template.limits
         usage = usage_of(unused(terms.stand_in.requests, used), limits)
         self.quotas.charge(slot.key, terms.stand_in.namespace, terms.template.scopes, usage)
@@ -191,10 +210,19 @@ class Reservations:
             booking.diagnosis = None
         may_place = booking.ours and not booking.fault and not booking.expired
         if wants_a_node and may_place and booking.terms:
-            profile = self.profiles[booking.manifest.scheduler_name]
-            self._queue.add(Slots(booking.terms.stand_in, profile), retry=retry)
+            self._queue.add(Slots(booking.uid, booking.terms.stand_in.priority), retry=retry)
         else:
             self._queue.remove(booking.uid)
+            for slot in booking.slots.values():
+                slot.waiting_on = None
+
+    def _restore_promise(self, booking: Booking) -> None:
+        """It is taken for a claim. If it was a preemption, its first turn makes it one again."""
+        for slot in booking.slots.values():
+            if slot.waiting_on and booking.terms:
+                self._promises.restore(
+                    booking.uid, booking.member(slot), slot.waiting_on, is_claim=True
+                )
 
     def _read_spec(self, booking: Booking) -> None:
         try:

@@ -1,9 +1,10 @@
 """One Reservation as the engine knows it: the stored object, and what has been decided since."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from berth.api.meta import parse_timestamp
+from berth.api.pod import Pod
 from berth.api.quantity import PODS, Resources, parse_each, to_resources
 from berth.api.reservation import ReservationManifest, ReservationStatus, SlotKey, SlotState
 from berth.api.wire import EMPTY, FrozenMap, Labels
@@ -20,6 +21,8 @@ class Slot:
     node: str | None = None
     #: The node on which the stored status says that it is held.
     recorded_node: str | None = None
+    #: While it has no node: the one on which it has been promised room that is not free yet.
+    waiting_on: str | None = None
     spent: bool = False
     #: It had a node, which was deleted.
     lost: bool = False
@@ -32,6 +35,10 @@ class Slot:
     #: The UIDs of the running pods that it was laid over. They do not spend it.
     adopted: tuple[str, ...] = ()
     annotations: Labels = EMPTY
+
+    @property
+    def uid(self) -> str:
+        return f"{self.key.uid}/{self.key.slot}"
 
 
 @dataclass(slots=True, eq=False)
@@ -61,9 +68,11 @@ class Booking:
         if status.available_since:
             booking.available_since = parse_timestamp(status.available_since)
         for each in status.slots:
+            waits = each.state is SlotState.WAITING
             booking.slots[each.id] = Slot(
                 SlotKey(booking.uid, each.id),
-                each.node_name,
+                None if waits else each.node_name,
+                waiting_on=each.node_name if waits else None,
                 spent=each.state is SlotState.SPENT,
                 lost=each.state is SlotState.LOST,
                 adopted=tuple(each.adopted or ()),
@@ -106,6 +115,11 @@ class Booking:
         self.next_slot += 1
         slot = self.slots[number] = Slot(SlotKey(self.uid, number))
         return slot
+
+    def member(self, slot: Slot) -> Pod:
+        """What is placed for a slot. Ties are broken by UID, so each needs its own."""
+        assert self.terms is not None
+        return replace(self.terms.stand_in, uid=slot.uid)
 
     def hold(self, slot: Slot, node: str) -> Hold:
         assert self.terms is not None

@@ -7,9 +7,9 @@ that comes back is of use; unless the whole topology domain is gone, and all mus
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 
 from berth.api.pod import Pod
+from berth.api.quantity import total_of
 from berth.api.reservation import ADOPTION_REQUIRED_LABEL
 from berth.api.wire import FrozenMap, text_map
 from berth.plugins.protocols import Change
@@ -21,6 +21,7 @@ from berth.scheduling.reservations.adoption import adoptable
 from berth.scheduling.reservations.book import Reservations
 from berth.scheduling.reservations.booking import Booking, Slot
 from berth.scheduling.together import ANYWHERE, Misfit, Request, place_together
+from berth.scheduling.units import Need, Stuck
 
 
 class SlotPlacer:
@@ -42,7 +43,7 @@ class SlotPlacer:
             if slot.node and not slot.moving and self._ledger.nodes.get(slot.node)
         ]
 
-    def place(self, now: float) -> Diagnosis | None:
+    def place(self, now: float) -> Stuck | None:
         """Place what can be placed, and say why the rest cannot."""
         slots = self._booking.staying()
         displaced = [slot for slot in slots if slot.lost or slot.moving]
@@ -50,23 +51,25 @@ class SlotPlacer:
         moves_whole = self._topology.required and not self._pinned
         batches = [displaced] if moves_whole else [[slot] for slot in displaced]
         for batch in filter(None, [*batches, new]):
-            if diagnosis := self._place(batch, now):
-                return diagnosis
+            if stuck := self._place(batch, now):
+                return stuck
         return None
 
-    def _place(self, slots: list[Slot], now: float) -> Diagnosis | None:
+    def _place(self, slots: list[Slot], now: float) -> Stuck | None:
         ledger, booking = self._ledger, self._booking
         with ledger.trial():
             for slot in slots:  # A slot that is moving must not repel its own replacement.
                 ledger.remove_hold(slot.key)
             adopted = self._adopt(slots) if self._terms.spec.pre_allocation else {}
             if refusal := self._quota_refusal(slots, adopted):
-                return Diagnosis(QUOTA_EXCEEDED, refusal, wakes_on=Change.QUOTA)
+                return Stuck(Diagnosis(QUOTA_EXCEEDED, refusal, wakes_on=Change.QUOTA))
             nodes = {slot: pods[0].node_name for slot, pods in adopted.items()}
             if rest := [slot for slot in slots if slot not in adopted]:
                 found = self._find_nodes(rest, [*self._pinned, *nodes.values()])
-                if isinstance(found, Diagnosis):
-                    return found
+                if isinstance(found, Stuck):
+                    # Slots that still have a node, or running owners, evict nobody.
+                    has_room = adopted or any(slot.moving for slot in slots)
+                    return Stuck(found.diagnosis) if has_room else found
                 nodes |= found
             notes = {slot: self._annotations(node) for slot, node in nodes.items()}
         # The trial is over. The book itself enters the holds, as it does after a restart.
@@ -77,6 +80,7 @@ class SlotPlacer:
                 old.leaving, slot = True, booking.add_slot()
                 placed.append(old)
             slot.node, slot.lost, slot.annotations = node, False, notes[old]
+            slot.waiting_on = None
             slot.adopted = tuple(pod.uid for pod in adopted.get(old, ()))
             for pod in adopted.get(old, ()):
                 ledger.set_pod(pod, node, slot.key)
@@ -87,21 +91,21 @@ class SlotPlacer:
         self._book.placed(booking, placed, now)
         return None
 
-    def _find_nodes(self, slots: list[Slot], pinned: list[str]) -> dict[Slot, str] | Diagnosis:
+    def _find_nodes(self, slots: list[Slot], pinned: list[str]) -> dict[Slot, str] | Stuck:
         booking, stand_in = self._booking, self._terms.stand_in
         if (
             self._terms.spec.pre_allocation
             and stand_in.labels.get(ADOPTION_REQUIRED_LABEL) == "true"
         ):
             message = f"{len(slots)} slot(s) found no running owner to adopt"
-            return Diagnosis("NothingToAdopt", message, wakes_on=Change.POD_BOUND | DEPARTURE)
-        # Ties are broken by UID, so each slot needs its own.
-        slot_of = {f"{slot.key.uid}/{slot.key.slot}": slot for slot in slots}
+            wakes_on = Change.POD_BOUND | DEPARTURE
+            return Stuck(Diagnosis("NothingToAdopt", message, wakes_on=wakes_on))
+        slot_of = {slot.uid: slot for slot in slots}
 
         def put(pod: Pod, spot: Spot) -> None:
             self._ledger.set_hold(booking.hold(slot_of[pod.uid], spot.node))
 
-        members = [replace(stand_in, uid=uid) for uid in slot_of]
+        members = list(map(booking.member, slots))
         request = Request(members, len(members), self._profile, put, self._topology, pinned)
         outcome = place_together(self._ledger, request)
         if not isinstance(outcome, Misfit):
@@ -109,7 +113,15 @@ class SlotPlacer:
         summary = outcome.diagnosis.summary
         if len(slots) > 1:
             summary = f"Only {outcome.fitting} of {len(slots)} slots fit. For one more, {summary}"
-        return outcome.diagnosis._replace(summary=summary, preemption="")
+        stored = {(f"{booking.uid}/{each.id}", each.node_name) for each in booking.stored.slots}
+        need = Need(
+            request,
+            stand_in.priority,
+            stand_in.may_preempt,
+            preemptor=booking.uid,
+            is_recorded=lambda pod, node: (pod.uid, node) in stored,
+        )
+        return Stuck(outcome.diagnosis._replace(summary=summary, preemption=""), need)
 
     def _adopt(self, slots: list[Slot]) -> dict[Slot, list[Pod]]:
         """Enter in the ledger each slot that can be laid over running owners."""
@@ -151,7 +163,7 @@ class SlotPlacer:
         for slot in slots:
             if not slot.moving:  # That one is counted as held already.
                 pods = adopted.get(slot) or next(waiting, [])
-                used = sum((Counter(pod.requests) for pod in pods), Counter[str]())
+                used = total_of(pod.requests for pod in pods)
                 left = Counter(template.stand_in.requests) - used
                 wanted += usage_of(left, {} if pods else template.limits)
         return quotas.refusal(namespace, template.scopes, wanted)

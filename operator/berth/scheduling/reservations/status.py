@@ -1,10 +1,8 @@
 """Derives a Reservation's status from the books. Nothing in it is ever incremented."""
 
-from collections import Counter
-
 from berth.api.demand import ports_clash
 from berth.api.meta import timestamp
-from berth.api.quantity import format_amount
+from berth.api.quantity import format_each, total_of
 from berth.api.reservation import (
     MAX_LISTED_OWNERS,
     Consumer,
@@ -25,9 +23,7 @@ def reservation_status(booking: Booking, ledger: Ledger, now: float) -> Reservat
         ledger.placements[u].pod for key, on in placed.items() for u in ledger.consumers(key, on)
     )
     consumers = sorted((pod for pod in drawing if pod.node_name), key=lambda pod: pod.uid)
-    used: Counter[str] = Counter()
-    for pod in consumers:
-        used.update(pod.requests)
+    used = total_of(pod.requests for pod in consumers)
     size = {name: terms.stand_in.requests[name] for name in terms.resources} if terms else {}
 
     phase = _phase(booking, slots)
@@ -37,13 +33,13 @@ def reservation_status(booking: Booking, ledger: Ledger, now: float) -> Reservat
         phase=phase,
         node_name=slots[0].node if len(slots) == 1 else None,
         replicas=len(placed),
-        slots=[_slot(booking, slot) for slot in slots if slot.node or slot.lost],
-        slot_size=None if since is None or not terms else _written(size),
+        slots=[_slot(booking, slot) for slot in slots if slot.node or slot.lost or slot.waiting_on],
+        slot_size=None if since is None or not terms else format_each(size),
         next_slot=booking.next_slot if since is not None else 0,
         available_since=None if since is None else timestamp(since),
         ended_at=timestamp(now) if phase in (Phase.SUCCEEDED, Phase.FAILED) else None,
-        allocatable=_written({name: n * len(placed) for name, n in size.items() if placed}),
-        allocated=_written({name: used[name] for name in size if used[name]}),
+        allocatable=format_each({name: n * len(placed) for name, n in size.items() if placed}),
+        allocated=format_each({name: used[name] for name in size if used[name]}),
         current_owners=[
             Consumer(namespace=pod.namespace, name=pod.name, uid=pod.uid)
             for pod in consumers[:MAX_LISTED_OWNERS]
@@ -53,16 +49,14 @@ def reservation_status(booking: Booking, ledger: Ledger, now: float) -> Reservat
     )
 
 
-def _written(amounts: dict[str, int]) -> dict[str, str]:
-    return {name: format_amount(name, amount) for name, amount in amounts.items()}
-
-
 def _phase(booking: Booking, slots: list[Slot]) -> Phase:
     if slots and all(slot.spent for slot in slots):
         return Phase.SUCCEEDED
     if booking.expired:
         return Phase.FAILED
-    return Phase.PENDING if booking.available_since is None else Phase.AVAILABLE
+    if booking.available_since is not None:
+        return Phase.AVAILABLE
+    return Phase.WAITING if any(slot.waiting_on for slot in slots) else Phase.PENDING
 
 
 def _slot(booking: Booking, slot: Slot) -> SlotStatus:
@@ -70,11 +64,13 @@ def _slot(booking: Booking, slot: Slot) -> SlotStatus:
         state = SlotState.SPENT
     elif booking.expired:
         state = SlotState.RELEASED
+    elif slot.waiting_on:
+        state = SlotState.WAITING
     else:
         state = SlotState.LOST if slot.lost else SlotState.HELD
     return SlotStatus(
         id=slot.key.slot,
-        node_name=slot.node,
+        node_name=slot.node or slot.waiting_on,
         state=state,
         adopted=list(slot.adopted) or None,
         annotations=dict(slot.annotations) or None,
@@ -90,6 +86,10 @@ def _scheduled(booking: Booking, slots: list[Slot]) -> Verdict | None:
         where = ", ".join(nodes) if 0 < len(nodes) <= 3 else f"{len(nodes)} nodes"
         return Verdict(True, "Scheduled", f"Placed on {where}")
     why = booking.diagnosis.summary if booking.diagnosis else ""
+    if waiting := sum(slot.waiting_on is not None for slot in missing):
+        return Verdict(
+            False, "WaitingForRoom", f"{waiting} slot(s) wait for pods to leave their room"
+        )
     if lost := sum(slot.lost for slot in missing):
         return Verdict(False, "SlotLost", f"{lost} slot(s) lost their node. {why}".strip())
     if booking.diagnosis:
@@ -121,12 +121,16 @@ def _ready(
         return Verdict(False, "NodeUnusable", (message + why).strip())
     rows = [nodes.row_of[slot.node] for slot in slots if slot.node]
     for name in booking.terms.stand_in.requests:
-        for index in (nodes.free[name][rows] < 0).nonzero()[0]:
+        for index in (nodes.free[name][rows] + nodes.tentative[name][rows] < 0).nonzero()[0]:
             message = f"Node {slots[index].node} no longer has all the {name} that was reserved"
             return Verdict(False, "RoomTaken", message)
     for slot in slots if booking.terms.stand_in.ports else ():
-        for pod, node, hold in ledger.pods_on(slot.node or ""):
-            if hold != slot.key and ports_clash(pod.ports, booking.terms.stand_in.ports):
+        for pod, node, hold, tentative in ledger.pods_on(slot.node or ""):
+            if (
+                hold != slot.key
+                and not tentative
+                and ports_clash(pod.ports, booking.terms.stand_in.ports)
+            ):
                 return Verdict(
                     False, "RoomTaken", f"A pod on {node} has taken a reserved host port"
                 )

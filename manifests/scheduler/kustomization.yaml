@@ -1,0 +1,8 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - deployment.yaml
+images:
+  - name: berth # Set newName and newTag to the image that you built and pushed.
+    newName: berth
+    newTag: dev

@@ -1,0 +1,136 @@
+"""The PodGroup reconciler, for both kinds. It is level-triggered, like the Reservation's."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import structlog
+
+from berth.api.pod_group import RECORD_ANNOTATION, CommunityManifest, GroupKey, Record
+from berth.controllers.timers import Timers
+from berth.kube.client import MERGE_PATCH, Client
+from berth.kube.paths import group_path
+from berth.kube.writers import Writers
+from berth.scheduling.assuming import send_if_recorded
+from berth.scheduling.cluster import Cluster
+from berth.scheduling.gangs.gang import Gang
+from berth.scheduling.gangs.review import GangReview
+from berth.scheduling.gangs.status import community_status, group_status, record_of, verdict
+from berth.scheduling.plan import Subject
+
+log = structlog.get_logger()
+
+# A review looks at every member. This much rest for each keeps a large gang from hogging the loop.
+_REST_PER_MEMBER = 20e-6
+
+
+class PodGroupReconciler:
+    def __init__(
+        self, client: Client, cluster: Cluster, writers: Writers, on_change: Callable[[], None]
+    ) -> None:
+        self._client, self._cluster, self._writers = client, cluster, writers
+        self._book, self._on_change = cluster.gangs, on_change
+        self._timers: Timers[GroupKey] = Timers(self.wake)
+        self._resting_until: dict[GroupKey, float] = {}
+        self._announced: dict[GroupKey, str] = {}
+
+    def wake(self, key: GroupKey) -> None:
+        self._book.mark_changed(key)
+        self._on_change()
+
+    def reconcile_changed(self) -> None:
+        now = time.time()
+        for key in self._book.take_changed():
+            gang = self._book.by_key.get(key)
+            if gang is None:
+                self._timers.set(key, None)
+                self._resting_until.pop(key, None)
+                self._announced.pop(key, None)
+            elif now < self._resting_until.get(key, 0):
+                self._timers.set(key, self._resting_until[key])
+            else:
+                self._reconcile(gang, now)
+
+    def _reconcile(self, gang: Gang, now: float) -> None:
+        members = len(gang.pending) + len(gang.bound)
+        self._resting_until[gang.key] = now + members * _REST_PER_MEMBER if members > 500 else 0
+        send_if_recorded(self._cluster, gang)
+        self._timers.set(gang.key, GangReview(self._cluster, gang, now).run())
+        if self._book.serves(gang):
+            # That binding has ended is a record too: until then, a successor would undo the gang.
+            is_record = (gang.binding_since is None) != (gang.record.binding_since is None)
+            writer = self._writers.records if is_record else self._writers.reports
+            writer.submit(gang.key, partial(self._write, gang.key))
+
+    async def _write(self, key: GroupKey) -> None:
+        gang = self._book.by_key.get(key)
+        if gang is None or gang.manifest is None or not self._book.serves(gang):
+            return
+        manifest, path = gang.manifest, group_path(key)
+        # The version makes this the lock: of Binding and Timeout, only one can be stored.
+        version = {"resourceVersion": manifest.metadata.resource_version}
+        if (
+            gang.binding_since is not None
+            and gang.record.binding_since
+            and self._book.assumed(gang)
+        ):
+            return  # The counts change with every bind. They are reported when that is over.
+        if isinstance(manifest, CommunityManifest):
+            patch, subresource = self._community_patch(gang, manifest)
+            if patch:
+                patch["metadata"] = patch.get("metadata", {}) | version
+                await self._client.request(
+                    "PATCH", path + subresource, patch, content_type=MERGE_PATCH
+                )
+        elif (status := group_status(self._book, gang, time.time())) != manifest.status:
+            body = {
+                "apiVersion": key.api_version,
+                "kind": "PodGroup",
+                "metadata": {"name": key.name} | version,
+                "status": status.model_dump(mode="json", exclude_none=True),
+            }
+            await self._client.request("PUT", f"{path}/status", body)
+        self._announce(gang)
+
+    def _community_patch(
+        self, gang: Gang, manifest: CommunityManifest
+    ) -> tuple[dict[str, Any], str]:
+        """The record goes first. Its echo on the watch brings the turn of the status."""
+        if (record := record_of(gang)) != gang.record:
+            text = None if record == Record() else record.model_dump_json(exclude_none=True)
+            return {"metadata": {"annotations": {RECORD_ANNOTATION: text}}}, ""
+        if (status := community_status(gang, manifest.status)) == manifest.status:
+            return {}, ""
+        fields = {
+            "phase": status.phase,
+            "occupiedBy": status.occupied_by or None,
+            "running": status.running,
+            "succeeded": status.succeeded,
+            "failed": status.failed,
+        }
+        return {"status": fields}, "/status"
+
+    def _announce(self, gang: Gang) -> None:
+        if gang.manifest is None:
+            return
+        holds, reason, message = verdict(self._book, gang)
+        if (
+            reason in ("Pending", "Binding", "WaitingForMembers")
+            or self._announced.get(gang.key) == message
+        ):
+            return
+        self._announced[gang.key] = message
+        key, reporter = gang.key, next(iter(self._cluster.profiles))
+        subject = Subject(
+            key.api_version,
+            "PodGroup",
+            key.namespace,
+            key.name,
+            gang.manifest.metadata.uid,
+            reporter,
+        )
+        if holds:
+            self._writers.events.normal(subject, reason, "Binding", message)
+        else:
+            self._writers.events.warning(subject, "FailedScheduling", message)

@@ -1,0 +1,71 @@
+"""From a decision to a bind: the pod is assumed at once, and checked again before the write."""
+
+from contextlib import ExitStack
+
+from berth.api.wire import text_map
+from berth.plugins.protocols import Change
+from berth.scheduling.attempt import Attempt
+from berth.scheduling.cluster import Cluster
+from berth.scheduling.gangs.gang import Gang
+from berth.scheduling.plan import Bind
+from berth.scheduling.together import Fit
+
+
+def assume(cluster: Cluster, fit: Fit) -> list[Bind]:
+    """Charge the pods to their nodes: all of them, or if a plugin objects, none."""
+    ledger, binds = cluster.ledger, []
+    with ExitStack() as undo:
+        for pod, spot in fit:
+            profile = cluster.profiles[pod.scheduler_name]
+            for reserver in profile.reservers:
+                reserver.reserve(pod, spot.node)
+                undo.callback(reserver.unreserve, pod, spot.node)
+            hold = None if spot.hold is None else ledger.holds.get(spot.hold)
+            annotations: dict[str, str] = {}
+            for plugin in profile.pre_binders:
+                annotations |= plugin.pre_bind(pod, spot.node, hold)
+            binds.append(Bind(pod, spot, text_map(annotations), cluster.surprises))
+        undo.pop_all()
+    for pod, spot in fit:
+        ledger.set_pod(pod, spot.node, spot.hold)
+        cluster.diagnoses.pop(pod.uid, None)
+    cluster.queue.wake(Change.NEIGHBOURS)
+    return binds
+
+
+def is_valid(cluster: Cluster, bind: Bind) -> bool:
+    """Whether a planned bind is still right. Ask just before writing it."""
+    ledger, uid, hold = cluster.ledger, bind.pod.uid, bind.spot.hold
+    if not cluster.is_assumed(uid):
+        return False
+    if bind.as_of == cluster.surprises and (hold is None or ledger.holds.is_open(hold)):
+        return True
+    pod = cluster.pending[uid]
+    with cluster.sheltered(pod), ledger.trial():
+        # Promises made since were made around this pod, and do not count against it.
+        for place in ledger.pods_on(bind.spot.node):
+            if place.tentative or place.pod.uid == uid:
+                ledger.remove_pod(place.pod.uid)
+        attempt = Attempt(ledger, pod, cluster.profiles[pod.scheduler_name])
+        return not pod.terminating and attempt.allows(bind.spot)
+    return False
+
+
+def send_if_recorded(cluster: Cluster, gang: Gang) -> None:
+    """Let a gang's binds go once its PodGroup says Binding, if enough of them are still right."""
+    if not gang.unsent or gang.record.binding_since is None:
+        return
+    unsent, gang.unsent = gang.unsent, []
+    valid = {bind.pod.uid: bind for bind in unsent if is_valid(cluster, bind)}
+    in_flight = len(cluster.gangs.assumed(gang)) - sum(
+        cluster.is_assumed(b.pod.uid) for b in unsent
+    )
+    have = len(gang.alive(cluster.promises.doomed)) + gang.done() + in_flight
+    if have + len(valid) < gang.min_member:
+        valid = {}
+    for bind in unsent:
+        if bind.pod.uid not in valid:
+            cluster.unassume(bind.pod.uid)
+    cluster.plan.binds += [bind._replace(as_of=cluster.surprises) for bind in valid.values()]
+    if len(valid) < len(gang.pending):
+        cluster.gangs.enqueue(gang)

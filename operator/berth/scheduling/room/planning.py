@@ -1,0 +1,119 @@
+"""Plans where a whole unit would go once some pods had gone. It leaves the ledger as it was."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from berth.api.pod import Pod
+from berth.ledger.ledger import Ledger, Placement
+from berth.ledger.table import Floats
+from berth.scheduling.attempt import EXCLUDED, Attempt, Spot
+from berth.scheduling.profile import Profile
+from berth.scheduling.room.clearing import Clearing
+from berth.scheduling.room.tolls import Cost, Toll
+from berth.scheduling.together import Packer, Request
+
+# Domains are compared until about this many members have been placed in all.
+_EFFORT = 400
+
+
+class RoomPlan(NamedTuple):
+    cost: Cost
+    #: By the member's UID, in the order of placing.
+    places: dict[str, Placement]
+    victims: list[Pod]
+
+
+def plan_room(ledger: Ledger, request: Request, new_toll: Callable[[], Toll]) -> RoomPlan | None:
+    """The cheapest plan found in which all the members that are needed fit."""
+    request = replace(request, put=None)
+    packer = Packer(ledger, request, ledger.nodes.used_below(new_toll().ceiling))
+    domains = list(packer.layout().fitting(request.need))
+    if len(domains) * request.need > _EFFORT:  # Begin where most of the room is free already.
+        free = Packer(ledger, request).free_copies()
+        domains.sort(key=lambda ranks: -free[ranks != EXCLUDED].sum())
+
+    best: RoomPlan | None = None
+    for tried, ranks in enumerate(domains):
+        if best and tried * request.need > _EFFORT:
+            break
+        clearing = Clearing(ledger, request.profile, new_toll(), ranks, request.avoid)
+        with ledger.trial():
+            fit = packer.place_making_room(ranks, clearing.make_room)
+            if len(fit) < request.need:
+                continue
+            places = {pod.uid: Placement(pod, *spot) for pod, spot in fit}
+            victims = clearing.victims
+            if len(places) > 1:
+                second_look = _SecondLook(ledger, request.profile, ranks, places, victims)
+                if not second_look.is_sound():
+                    continue
+                victims = second_look.reprieve(new_toll())
+        pods = [victim.pod for victim in victims]
+        plan = RoomPlan(new_toll().cost(pods), places, pods)
+        if best is None or plan.cost < best.cost:
+            best = plan
+    return best
+
+
+def would_fit(ledger: Ledger, profile: Profile, places: Iterable[Placement]) -> bool:
+    """Whether the members pass every filter in these places, entered in order. Call in a fork."""
+    for pod, node, hold, _ in places:
+        if not Attempt(ledger, pod, profile).allows(Spot(node, hold)):
+            return False
+        ledger.set_pod(pod, node, hold)
+    return True
+
+
+class _SecondLook:
+    """Members are placed one at a time, so what a later one cleared can change an earlier choice.
+
+    The plan must be in the ledger. `places` is updated where a member is moved.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        profile: Profile,
+        ranks: Floats,
+        places: dict[str, Placement],
+        victims: list[Placement],
+    ) -> None:
+        self._ledger, self._profile, self._ranks = ledger, profile, ranks
+        self._places, self._victims = places, victims
+        pods = (each.pod for each in (*places.values(), *victims))
+        self._reaches_across_nodes = any(pod.terms or pod.spread for pod in pods)
+
+    def is_sound(self) -> bool:
+        """False if a later member's victim was an earlier one's companion."""
+        if not self._reaches_across_nodes:
+            return True
+        with self._ledger.trial():
+            for uid in self._places:
+                self._ledger.remove_pod(uid)
+            return would_fit(self._ledger, self._profile, self._places.values())
+
+    def reprieve(self, toll: Toll) -> list[Placement]:
+        """Return the victims that are still needed. A gang that is broken goes whole."""
+        by_importance = sorted(self._victims, key=lambda each: -each.pod.priority)
+        return [v for v in by_importance if toll.is_in_gang(v.pod) or not self._spare(v)]
+
+    def _spare(self, victim: Placement) -> bool:
+        ledger, places = self._ledger, self._places
+        displaced = [each for each in ledger.pods_on(victim.node) if each.pod.uid in places]
+        with ledger.trial():
+            for place in displaced:
+                ledger.remove_pod(place.pod.uid)
+            ledger.set_pod(*victim)
+            for pod, node, hold, _ in displaced:
+                attempt, spot = Attempt(ledger, pod, self._profile), Spot(node, hold)
+                if not (found := spot if attempt.allows(spot) else attempt.best(self._ranks)):
+                    break
+                ledger.set_pod(pod, *found)
+                places[pod.uid] = Placement(pod, *found)
+            else:
+                if self.is_sound():
+                    ledger.commit()
+                    return True
+        places |= {each.pod.uid: each for each in displaced}
+        return False

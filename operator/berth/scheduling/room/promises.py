@@ -1,0 +1,102 @@
+"""Room that is promised to a waiting unit while other pods still have it.
+
+The members are entered in the ledger as tentative placements, beside the pods that have to leave.
+The node is then charged for both, so that nobody else gets the room as it frees, and a second
+preemptor who discounts the same leavers still finds the first one there.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from berth.api.config import PreemptionSettings
+from berth.api.pod import Pod
+from berth.ledger.ledger import Ledger, Placement
+from berth.scheduling.changes import DEPARTURE
+from berth.scheduling.queue import Queue
+
+# An eviction that never took effect is forgotten after this long, and may then be tried again.
+_FORGIVEN_AFTER = 300.0
+
+
+@dataclass(eq=False)
+class Promise:
+    key: str
+    priority: int
+    #: True if the unit is starving and evicts nobody; false if it preempts.
+    is_claim: bool
+    #: By the member's UID, in the order of placing.
+    places: dict[str, Placement] = field(default_factory=dict)
+    #: Chosen, and to be evicted once the promise is on record.
+    victims: list[Pod] = field(default_factory=list)
+    #: Of a claim: the least that has been short so far, and since when.
+    shortfall: float = math.inf
+    progress_at: float = 0
+    #: Of a claim: when the deadlines of running pods say that it will be complete.
+    complete_at: float = math.inf
+
+
+class Promises:
+    def __init__(self, ledger: Ledger, queue: Queue, settings: PreemptionSettings) -> None:
+        self._ledger, self._queue, self._patience = ledger, queue, settings.patience
+        self.by_key: dict[str, Promise] = {}
+        self.claims: dict[str, Promise] = {}
+        self._key_of: dict[str, str] = {}
+        #: Pods that Berth has chosen to evict, and when it asked; infinity if it has yet to.
+        self.doomed: dict[str, float] = {}
+
+    def put(self, promise: Promise) -> None:
+        self.by_key[promise.key] = promise
+        if promise.is_claim:
+            self.claims[promise.key] = promise
+        for uid, place in promise.places.items():
+            self._key_of[uid] = promise.key
+            self._ledger.set_pod(place.pod, place.node, place.hold, tentative=True)
+        self.doomed |= {victim.uid: math.inf for victim in promise.victims}
+
+    def lift(self, key: str) -> Promise | None:
+        """Take a promise off the books for its unit's turn. Nobody is told."""
+        promise = self.by_key.pop(key, None)
+        if promise:
+            self.claims.pop(key, None)
+            for uid in promise.places:
+                del self._key_of[uid]
+                self._ledger.remove_pod(uid)
+            for victim in promise.victims:
+                self.doomed.pop(victim.uid, None)
+        return promise
+
+    def revoke(self, key: str) -> None:
+        if self.lift(key):
+            self._queue.wake(DEPARTURE)
+            self._queue.nudge(key)
+
+    def revoke_for_member(self, uid: str) -> None:
+        if key := self._key_of.get(uid):
+            self.revoke(key)
+
+    def restore(self, key: str, member: Pod, node: str, *, is_claim: bool) -> None:
+        """Enter what an API object says was promised. Its unit's first turn checks it."""
+        promise = self.by_key.setdefault(key, Promise(key, member.priority, is_claim))
+        if promise.is_claim:
+            self.claims[key] = promise
+        promise.priority = min(promise.priority, member.priority)
+        promise.places[member.uid] = Placement(member, node)
+        self._key_of[member.uid] = key
+        self._ledger.set_pod(member, node, tentative=True)
+
+    def on_node(self, node: str) -> list[Promise]:
+        if not self.by_key:
+            return []
+        uids = (each.pod.uid for each in self._ledger.pods_on(node) if each.tentative)
+        return [self.by_key[key] for key in dict.fromkeys(map(self._key_of.__getitem__, uids))]
+
+    def nudge_those_on(self, node: str) -> None:
+        for promise in self.on_node(node):
+            self._queue.nudge(promise.key)
+
+    def awaited_until(self, pod: Pod, now: float) -> float | None:
+        """For a pod that is on its way out, when it counts as stuck; None for one that stays."""
+        if pod.deleted_at is not None:
+            return pod.deleted_at + self._patience
+        asked = self.doomed.get(pod.uid)
+        return None if asked is None or now > asked + _FORGIVEN_AFTER else asked + self._patience

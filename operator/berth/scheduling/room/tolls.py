@@ -1,0 +1,171 @@
+"""Which pods may be removed from a unit's way, and what removing them costs. Lower is better."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from berth.api.pod import Pod
+from berth.api.pod_group import GroupKey, group_of
+from berth.ledger.ledger import Ledger
+from berth.scheduling.room.budgets import Budgets
+from berth.scheduling.room.promises import Promises
+
+Cost = tuple[Any, ...]
+
+
+class Band(NamedTuple):
+    """A running gang, as a possible victim."""
+
+    name: str
+    members: list[Pod]
+    #: How many it can lose and still have its minimum.
+    surplus: int
+
+
+class Toll(Protocol):
+    """One instance serves one plan, and remembers what that plan has taken so far."""
+
+    #: Only pods below this priority may be removed.
+    ceiling: int
+
+    def is_leaving(self, pod: Pod) -> bool:
+        """Whether it is going anyway, and so costs nothing."""
+
+    def may_remove(self, pod: Pod) -> bool: ...
+
+    def in_order_of_mercy(self, pods: list[Pod], size: Callable[[Pod], float]) -> list[Pod]:
+        """Those that should be spared if possible come first."""
+
+    def whole(self, pods: list[Pod]) -> list[Pod] | None:
+        """These and all that would have to go with them; None if that is not allowed."""
+
+    def is_in_gang(self, pod: Pod) -> bool: ...
+
+    def cost(self, pods: Sequence[Pod]) -> Cost:
+        """It begins with the budgets broken. Its last part only breaks ties."""
+
+    def take(self, pods: Sequence[Pod]) -> None: ...
+
+
+class Evicting:
+    """The toll of preemption: kube-scheduler's order, with the breaking of gangs priced in."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        promises: Promises,
+        band_of: Callable[[Pod], Band | None],
+        ceiling: int,
+        now: float,
+        *,
+        may_evict: bool,
+    ) -> None:
+        self.ceiling = ceiling
+        self._ledger, self._promises, self._band_of = ledger, promises, band_of
+        self._now, self._may_evict = now, may_evict
+        self._taken: Counter[str] = Counter()
+        self._budgets = Budgets(ledger.catalog)
+        if ledger.catalog.budgets:  # A budget's status does not show these yet.
+            chosen = filter(None, map(ledger.placements.get, promises.doomed))
+            self._budgets.spend(each.pod for each in chosen if not each.pod.terminating)
+
+    def is_leaving(self, pod: Pod) -> bool:
+        until = self._promises.awaited_until(pod, self._now)
+        counts = pod.priority < self.ceiling or pod.uid in self._promises.doomed or pod.marked_by
+        return until is not None and until > self._now and bool(counts)
+
+    def may_remove(self, pod: Pod) -> bool:
+        stays = self._promises.awaited_until(pod, self._now) is None
+        return self._may_evict and stays and pod.priority < self.ceiling
+
+    def in_order_of_mercy(self, pods: list[Pod], size: Callable[[Pod], float]) -> list[Pod]:
+        def importance(pod: Pod) -> Cost:
+            band = self._band_of(pod)
+            standing = 2 if band is None else int(band.surplus > self._taken[band.name])
+            return -pod.priority, standing, size(pod), self._start(pod)
+
+        pods = sorted(pods, key=importance)
+        violating = self._budgets.violating(pods)
+        return sorted(pods, key=lambda pod: pod.uid not in violating) if violating else pods
+
+    def whole(self, pods: list[Pod]) -> list[Pod] | None:
+        victims = {pod.uid: pod for pod in pods}
+        for band in self._broken(pods):
+            victims |= {
+                each.uid: each for each in band.members if each.uid in self._ledger.placements
+            }
+        if any(pod.priority >= self.ceiling for pod in victims.values()):
+            return None
+        return list(victims.values())
+
+    def is_in_gang(self, pod: Pod) -> bool:
+        return self._band_of(pod) is not None
+
+    def cost(self, pods: Sequence[Pod]) -> Cost:
+        top = max((pod.priority for pod in pods), default=-math.inf)
+        return (
+            len(self._budgets.violating(pods)),
+            top,
+            len(self._broken(pods)),
+            sum(pod.priority + 2**31 for pod in pods),
+            len(pods),
+            sum(map(self.is_in_gang, pods)),
+            -min((self._start(pod) for pod in pods if pod.priority == top), default=0),
+        )
+
+    def take(self, pods: Sequence[Pod]) -> None:
+        self._budgets.spend(pods)
+        self._taken.update(band.name for band in map(self._band_of, pods) if band)
+
+    def _broken(self, pods: Sequence[Pod]) -> list[Band]:
+        bands = [band for band in map(self._band_of, pods) if band]
+        losses = Counter(band.name for band in bands)
+        distinct = {band.name: band for band in bands}.values()
+        return [b for b in distinct if self._taken[b.name] + losses[b.name] > b.surplus]
+
+    def _start(self, pod: Pod) -> float:
+        return self._now if pod.started_at is None else pod.started_at
+
+
+def ends_at(pod: Pod) -> float:
+    """The latest that a bound pod can keep its room; infinity if there is no telling."""
+    if pod.deleted_at is not None:
+        return pod.deleted_at
+    return (
+        math.inf
+        if pod.lifetime is None or pod.started_at is None
+        else pod.started_at + pod.lifetime
+    )
+
+
+class Waiting:
+    """The toll of waiting for pods to end by themselves. Nodes nearest to ready are cheapest."""
+
+    def __init__(self, ceiling: int, horizon: float, own_group: GroupKey | None) -> None:
+        """An end after `horizon` is no better than an unknown one."""
+        self.ceiling, self._horizon, self._own_group = ceiling, horizon, own_group
+
+    def is_leaving(self, pod: Pod) -> bool:
+        return False
+
+    def may_remove(self, pod: Pod) -> bool:
+        # A DaemonSet's pods and static pods never end, and a gang does not wait for itself.
+        is_fixture = pod.controller is not None and pod.controller.kind in ("DaemonSet", "Node")
+        is_kin = self._own_group is not None and group_of(pod) == self._own_group
+        return pod.priority < self.ceiling and not is_fixture and not is_kin
+
+    def in_order_of_mercy(self, pods: list[Pod], size: Callable[[Pod], float]) -> list[Pod]:
+        return sorted(pods, key=lambda pod: (-ends_at(pod), size(pod)))
+
+    def whole(self, pods: list[Pod]) -> list[Pod]:
+        return pods
+
+    def is_in_gang(self, pod: Pod) -> bool:
+        return False
+
+    def cost(self, pods: Sequence[Pod]) -> Cost:
+        return 0, min(max(map(ends_at, pods), default=0), self._horizon), len(pods), 0
+
+    def take(self, pods: Sequence[Pod]) -> None:
+        pass
