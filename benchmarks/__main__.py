@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import workloads
+from benchmarks.latency import print_latencies
 from benchmarks.measure import BERTH, LIMIT, PEER, measure
 
 _COLUMNS = (
@@ -18,11 +19,15 @@ def main():
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(workloads.SYNTHETIC))
     parser.add_argument("--alibaba", type=Path, metavar="FOLDER", help="the trace's CSV files")
     parser.add_argument("--scale", type=float, default=1, help="of the synthetic workloads")
+    parser.add_argument("--latency", action="store_true", help="time single pods instead")
     parser.add_argument("--runs", type=int, default=1)
     options = parser.parse_args()
     for name in set(options.names) - workloads.SYNTHETIC.keys():
         parser.error(f"there is no workload {name}")
 
+    if options.latency:
+        print_latencies(options.scale)
+        return
     names = options.names or ([] if options.alibaba else workloads.SYNTHETIC)
     chosen = {name: workloads.SYNTHETIC[name](options.scale) for name in names}
     if options.alibaba:

@@ -20,6 +20,8 @@ spec:
     storage: true
     subresources:
       status: {}
+    selectableFields:
+    - jsonPath: .status.phase
     additionalPrinterColumns:
     - name: Phase
       type: string
@@ -212,6 +214,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         type: object

@@ -23,6 +23,8 @@ spec:
       scale:
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicas
+    selectableFields:
+    - jsonPath: .status.phase
     additionalPrinterColumns:
     - name: Phase
       type: string
@@ -681,6 +683,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         type: object

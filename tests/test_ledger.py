@@ -77,10 +77,20 @@ class LedgerAgainstModel(RuleBasedStateMachine):
     def remove_node(self, name):
         self.both("remove_node", name)
 
-    @rule(uid=uids, pod=pods, node=names, hold=st.none() | hold_keys, terminating=st.booleans())
-    def set_pod(self, uid, pod, node, hold, terminating):
+    @rule(
+        uid=uids,
+        pod=pods,
+        node=names,
+        hold=st.none() | hold_keys,
+        terminating=st.booleans(),
+        is_bound=st.booleans(),
+    )
+    def set_pod(self, uid, pod, node, hold, terminating, is_bound):
         self.both(
-            "set_pod", replace(pod, uid=uid, deleted_at=1 if terminating else None), node, hold
+            "set_pod",
+            replace(pod, uid=uid, node_name=node * is_bound, deleted_at=1 if terminating else None),
+            node,
+            hold,
         )
 
     @rule(uid=uids, pod=pods, data=st.data())
@@ -136,7 +146,9 @@ class LedgerAgainstModel(RuleBasedStateMachine):
     def knows_what_eviction_would_free(self):
         for name, row in self.ledger.nodes.row_of.items():
             cpus = [
-                pod.requests.get("cpu", 0) for pod, on, _ in self.model.pods.values() if on == name
+                pod.requests.get("cpu", 0)
+                for pod, on, _ in self.model.pods.values()
+                if pod.node_name == name
             ]
             assert self.ledger.nodes.used_below(1)("cpu")[row] == sum(cpus)
             assert self.ledger.nodes.used_below(0)("cpu")[row] == 0

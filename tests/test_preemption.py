@@ -266,3 +266,17 @@ def test_an_owner_is_not_held_up_by_a_preemption_on_its_node():
     )
     assert scene.condition("r")["status"] == "True"
     assert taken_by(scene.add(owner("o", 4)).settle(), "o") == "r"
+
+
+def test_a_resource_that_the_profile_ignores_does_not_stand_in_the_way():
+    plugins = {"NodeResourcesFit": {"args": {"ignoredResources": ["example.com/licence"]}}}
+    scene = Scene(*small_nodes(1), running("v", "n0"), plugins=plugins)
+    assert scene.add(urgent(requests={"example.com/licence": 1})).settle().evicted() == ["v"]
+
+
+def test_a_pod_whose_bind_is_in_flight_becomes_a_victim_once_it_is_bound():
+    scene = Scene(*small_nodes(1), pod("v", 4))
+    (bind,) = scene.decide().binds
+    assert scene.add(urgent()).settle().evicted() == []
+    scene.write(bind)
+    assert scene.settle(after=1).evicted() == ["v"]

@@ -71,6 +71,8 @@ def _definition(
 ) -> dict[str, Any]:
     schema = model.model_json_schema()
     root = _structural(schema, schema.pop("$defs"))
+    # It has one writer. To track an owner for each field costs the API server a quarter of a write.
+    root["properties"]["status"]["x-kubernetes-map-type"] = "atomic"
     kind = model.__name__
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -92,6 +94,7 @@ def _definition(
                     "served": True,
                     "storage": True,
                     "subresources": {"status": {}} | subresources,
+                    "selectableFields": [{"jsonPath": ".status.phase"}],
                     "additionalPrinterColumns": columns,
                     "schema": {"openAPIV3Schema": root},
                 }

@@ -122,6 +122,11 @@ class Pod:
         )
 
     @property
+    def is_bound(self) -> bool:
+        """A template may name a node too."""
+        return bool(self.node_name) and not self.stands_in
+
+    @property
     def terminating(self) -> bool:
         return self.deleted_at is not None
 

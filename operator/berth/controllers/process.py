@@ -15,6 +15,7 @@ import structlog
 from berth.api.config import Config
 from berth.api.meta import GROUP, VERSION
 from berth.api.pod_group import BERTH_KIND, GroupKey
+from berth.api.reservation import Phase
 from berth.controllers.scheduler import Scheduler
 from berth.errors import BerthError
 from berth.kube.client import ApiError, Client
@@ -94,6 +95,11 @@ class _Process:
         settings.posting.enabled = False
         settings.scanning.disabled = True  # It would need the right to watch CRDs.
         settings.networking.error_backoffs = itertools.repeat(5)  # Outlast any outage.
+        # An event costs kopf a third of what placing a Reservation costs, so it is shown only the
+        # ended ones, for their clean-up. The informer wakes the reconciler for the live ones.
+        live = (Phase.PENDING, Phase.WAITING, Phase.AVAILABLE, "")
+        ended = ",".join(f"status.phase!={phase}" for phase in live)
+        settings.watching.field_selectors[GROUP, VERSION, "reservations"] = ended
         settings.process.ultimate_exiting_timeout = None
         # kopf stops altogether if its watch fails, as when a CRD is deleted. Pods must not notice.
         while not self._stop.is_set():

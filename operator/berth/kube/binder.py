@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 import structlog
 
 from berth.api.pod import Pod
 from berth.kube.client import ApiError, Client
 from berth.kube.paths import pod_path
-from berth.kube.retry import retrying
+from berth.kube.retry import retrying, with_retries
 from berth.scheduling.assuming import is_valid
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.plan import Bind
@@ -51,14 +52,8 @@ class Binder:
 
     async def _bind(self, bind: Bind) -> None:
         try:
-            try:
-                await self._write(bind)
-            except ApiError as error:
-                if not _turned_away(error):
-                    raise
-                # The place in flight is kept meanwhile: that is what slows the cycle down.
-                await asyncio.sleep(error.retry_after)
-                await retrying(when=_turned_away, attempts=5)(self._write, bind)
+            # The place in flight is kept between tries: that is what slows the cycle down.
+            await with_retries(partial(self._write, bind), when=_turned_away, attempts=6)
         except ApiError as error:
             self._tasks.create_task(self._recover(bind, error))
         self._in_flight -= 1

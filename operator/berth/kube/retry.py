@@ -1,6 +1,7 @@
 """The one policy for trying a request again: backoff, jitter, and the server's `Retry-After`."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
 
 from tenacity import (
     AsyncRetrying,
@@ -25,6 +26,19 @@ def retrying(when: Callable[[ApiError], bool], attempts: int | None = None) -> A
         stop=stop_never if attempts is None else stop_after_attempt(attempts),
         reraise=True,
     )
+
+
+async def with_retries(
+    request: Callable[[], Awaitable[None]], when: Callable[[ApiError], bool], attempts: int
+) -> None:
+    """For busy paths: nearly every request succeeds, and those do not pay for tenacity."""
+    try:
+        await request()
+    except ApiError as error:
+        if not when(error):
+            raise
+        await asyncio.sleep(min(error.retry_after, _LONGEST_PAUSE))
+        await retrying(when, attempts - 1)(request)
 
 
 def _pause(state: RetryCallState) -> float:

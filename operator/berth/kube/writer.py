@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 import structlog
 
 from berth.kube.client import ApiError
-from berth.kube.retry import retrying
+from berth.kube.retry import with_retries
 
 log = structlog.get_logger()
 
@@ -51,7 +51,7 @@ class Writer:
 
     async def _run(self, key: Hashable, job: Job) -> None:
         try:
-            await retrying(when=lambda error: error.transient, attempts=3)(job)
+            await with_retries(job, when=lambda error: error.transient, attempts=3)
         except ApiError as error:
             # The object has changed or gone. The watch will say so, and the job is asked for anew.
             if error.status not in (404, 409):

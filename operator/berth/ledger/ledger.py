@@ -65,6 +65,8 @@ class Ledger:
         #: Names the state that filters see. It is new after each change, and back after a revert.
         self.version = 0
         self._versions = count(1)
+        #: Counts the assumed pods that turned out bound. No filter notices that; preemption does.
+        self.confirmations = 0
 
         self._placements: dict[str, Placement] = {}
         self._pods_by_node: dict[str, dict[str, None]] = {}
@@ -172,6 +174,11 @@ class Ledger:
         previous = self._placements.get(uid)
         if placement and previous and placement.charges_like(previous):
             self._placements[uid] = placement  # Most pod events are of this kind.
+            if placement.pod.is_bound != previous.pod.is_bound:
+                row = self.nodes.row_of[placement.node]
+                self.nodes.count_by_priority(row, previous.pod, -1)
+                self.nodes.count_by_priority(row, placement.pod, 1)
+                self.confirmations += 1
             return
         self.version = next(self._versions)
         if previous:

@@ -64,7 +64,9 @@ class NodeTable(IndexedRecords[Node]):
         self.held = Account()
         #: Promised to units that wait for it to be freed. It is part of what makes `free` negative.
         self.tentative = Account()
-        #: The requests of the pods that are really there, by priority.
+        #: How many pods of each priority are assumed, and so cannot be evicted yet.
+        self.assumed_by_priority: Counter[int] = Counter()
+        #: The requests of bound pods, by priority.
         self.used_by_priority: dict[int, Account] = {}
         #: How many nodes have each image.
         self.image_holders: Counter[str] = Counter()
@@ -88,7 +90,7 @@ class NodeTable(IndexedRecords[Node]):
         return self.at(row).name
 
     def used_below(self, priority: int) -> Callable[[str], Floats]:
-        """For any resource, what pods of a lower priority have of it on each node."""
+        """For any resource, what bound pods of a lower priority have of it on each node."""
         accounts = [each for level, each in self.used_by_priority.items() if level < priority]
 
         @cache
@@ -130,6 +132,9 @@ class NodeTable(IndexedRecords[Node]):
         self._by_usage.log.record(row)
 
     def count_by_priority(self, row: int, pod: Pod, sign: int) -> None:
+        if not pod.is_bound:
+            self.assumed_by_priority[pod.priority] += sign
+            return
         account = self.used_by_priority.get(pod.priority)
         if account is None:
             account = self.used_by_priority[pod.priority] = Account()

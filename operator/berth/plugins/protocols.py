@@ -88,6 +88,8 @@ class Limit(NamedTuple):
     copies: Floats
     #: What a node would say to one copy more.
     reason: str
+    #: The resource that sets it, if one does.
+    resource: str = ""
 
 
 class Refusal(Exception):

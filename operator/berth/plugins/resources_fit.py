@@ -63,7 +63,7 @@ class NodeResourcesFit(Plugin):
             room = view.free(name)
             if view.owned:
                 room = room + nodes.held[name] + nodes.tentative[name]
-            yield Limit(np.maximum(room // amount, 0).astype(np.float64), _shortage(name))
+            yield Limit(np.maximum(room // amount, 0).astype(np.float64), _shortage(name), name)
 
     def score(self, pod: Pod, view: View, rows: Ints) -> Floats:
         key = (self, pod.scoring_requests, pod.requests)

@@ -151,10 +151,10 @@ class Cycle:
             claim: Promise | None = promised
         else:
             claim = starvation.plan(key, need, now)
-        if claim is None:
-            return stuck._replace(until=starvation.due_at(key, now))
-        self._promises.put(claim)
-        return stuck._replace(until=starvation.gives_up_at(claim))
+        if claim:
+            self._promises.put(claim)
+        until = starvation.gives_up_at(claim) if claim else starvation.due_at(key, now)
+        return stuck._replace(until=min(until, preemption.worth_trying_again_at(need, now)))
 
     # Bind, or wait.
 

@@ -22,7 +22,7 @@ class LonePods:
         self.observer: Callable[[Attempt], None] | None = None
         # Shapes known not to fit, and the state of the cluster for which that is known.
         self._misfits: dict[Hashable, Diagnosis] = {}
-        self._misfits_as_of = (-1, -1)
+        self._misfits_as_of = (-1, -1, -1)
 
     def place(self, unit: LonePod, now: float) -> Stuck | None:
         cluster, pod, profile = self._cluster, unit.pod, unit.profile
@@ -58,7 +58,9 @@ class LonePods:
 
     def _known_misfit(self, pod: Pod, view: View, profile: Profile) -> bool:
         """A backlog of like pods that do not fit costs one attempt, not one each."""
-        if self._misfits_as_of != (as_of := (self._ledger.version, self._cluster.surprises)):
+        if self._misfits_as_of != (
+            as_of := (self._ledger.version, self._ledger.confirmations, self._cluster.surprises)
+        ):
             self._misfits_as_of = as_of
             self._misfits.clear()
         if not self._misfits or self.observer:

@@ -145,10 +145,10 @@ class Queue:
         self._set_aside(self._entries[key], wakes_on, until)
 
     def nudge(self, key: str) -> None:
-        """Something has happened that concerns just this unit. Its backoff is forgiven."""
+        """Something has happened that concerns just this unit. It goes first among equals."""
         entry = self._entries.get(key)
         if entry and entry.state in (_State.PARKED, _State.EARLY):
-            entry.backoff_until = 0
+            entry.backoff_until, entry.ticket = 0, -next(self._tickets)
             self._retry(entry, entry.resting_until)
 
     def wake(self, change: Change) -> None:

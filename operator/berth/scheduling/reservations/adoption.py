@@ -17,7 +17,7 @@ def adoptable(ledger: Ledger, terms: Terms) -> list[list[Pod]]:
     for pod, node, hold, _ in ledger.placements.values():
         if (
             (pod.namespace == home or reaches_out)
-            and pod.node_name
+            and pod.is_bound
             and not pod.terminating
             and (hold is None or ledger.holds.get(hold) is None)
             and terms.owners.include(pod, ledger.catalog)

@@ -89,7 +89,7 @@ class Reservations:
         if edited:
             self._read_spec(booking)
         self._follow_record(booking, resync=edited)
-        self.enqueue(booking, retry=edited)
+        self.enqueue(booking, retry=edited, review=edited)
         if is_new:
             self._restore_promise(booking)
         elif (promise := self._promises.by_key.get(meta.uid)) and promise.victims:
@@ -203,8 +203,8 @@ class Reservations:
         booking.slots[slot.key.slot] = Slot(slot.key, recorded_node=slot.recorded_node, lost=True)
         booking.diagnosis = None
 
-    def enqueue(self, booking: Booking, *, retry: bool = False) -> None:
-        self.mark_changed(booking.uid)
+    def enqueue(self, booking: Booking, *, retry: bool = False, review: bool = True) -> None:
+        self.mark_changed(booking.uid, review=review)
         wants_a_node = any(slot.node is None or slot.moving for slot in booking.staying())
         if not wants_a_node:
             booking.diagnosis = None

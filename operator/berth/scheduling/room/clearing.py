@@ -1,8 +1,8 @@
 """Finds the node where room for one pod is cheapest to clear, and clears it on the ledger.
 
 Three sieves, each finer and slower than the last: columns dismiss the nodes that could not do and
-rank the rest; plain arithmetic on requests estimates the victims on the best hundred; and the real
-filters settle them on the most promising few.
+rank the rest; plain arithmetic on requests estimates the victims on the best few dozen; and the
+real filters settle them on the most promising few.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -18,12 +18,12 @@ from berth.ledger.census import Traits
 from berth.ledger.ledger import Ledger, Placement
 from berth.ledger.table import Floats, Ints
 from berth.ledger.tags import EVERY_POD, Anchor
-from berth.ledger.view import View
+from berth.ledger.view import ExtraRoom, View
 from berth.scheduling.attempt import EXCLUDED, Attempt, Spot
 from berth.scheduling.profile import Profile
 from berth.scheduling.room.tolls import Cost, Toll
 
-_ESTIMATED_AT_ONCE = 100
+_ESTIMATED_AT_ONCE = 32
 _MAX_SETTLED = 16
 
 
@@ -49,8 +49,14 @@ class Clearing:
         """`copies` like it are still to be placed, so room for more than one is worth more."""
         best: _Option | None = None
         settled = 0
-        for rows in self._candidates(pod):
-            estimates = [self._estimate(pod, row, copies) for row in rows.tolist()]
+        freeable = self._ledger.nodes.used_below(self._toll.ceiling)
+        attempt = Attempt(self._ledger, pod, self._profile, View(self._ledger, pod, freeable))
+        # The profile may ignore some resources.
+        needs = {
+            each.resource: pod.requests[each.resource] for each in attempt.limits() if each.resource
+        }
+        for rows in self._candidates(attempt, needs, freeable):
+            estimates = [self._estimate(pod, needs, row, copies) for row in rows.tolist()]
             for estimate in sorted(filter(None, estimates), key=lambda each: each.cost):
                 if best and (best.cost <= estimate.cost or settled >= _MAX_SETTLED):
                     break
@@ -69,27 +75,26 @@ class Clearing:
             self._ledger.remove_pod(gone.uid)
         return self._spot_on(pod, best.node)
 
-    def _candidates(self, pod: Pod) -> Iterator[Ints]:
-        ledger, nodes, ceiling = self._ledger, self._ledger.nodes, self._toll.ceiling
-        freeable = nodes.used_below(ceiling)
-        attempt = Attempt(ledger, pod, self._profile, View(ledger, pod, freeable))
+    def _candidates(
+        self, attempt: Attempt, needs: dict[str, int], freeable: ExtraRoom
+    ) -> Iterator[Ints]:
+        ledger = self._ledger
         firm = [check for _, check in attempt.checks if not check.curable]
         possible = attempt.passing(firm)
         if attempt.view.owned:
             on = ledger.holds.node_rows[ledger.holds.rows_for(attempt.view.owned)]
             possible[on] |= attempt.passing(each for each in firm if not each.waived_in_hold)[on]
         (rows,) = (possible & (freeable(PODS) > 0) & (self._ranks != EXCLUDED)).nonzero()
-        if len(rows) > _ESTIMATED_AT_ONCE:
-            rows = rows[self._by_promise(pod, rows, freeable)]
+        if len(rows) > _ESTIMATED_AT_ONCE and needs:
+            rows = rows[self._most_likely_first(needs, rows, freeable)]
         for start in range(0, len(rows), _ESTIMATED_AT_ONCE):
             yield rows[start : start + _ESTIMATED_AT_ONCE]
 
-    def _by_promise(self, pod: Pod, rows: Ints, freeable: Callable[[str], Floats]) -> Ints:
+    def _most_likely_first(self, needs: dict[str, int], rows: Ints, freeable: ExtraRoom) -> Ints:
         """First where pods are leaving, then by the priority to be reached, then by how many."""
         nodes = self._ledger.nodes
         short = {
-            name: amount - nodes.free[name][rows].astype(float)
-            for name, amount in pod.requests.items()
+            name: amount - nodes.free[name][rows].astype(float) for name, amount in needs.items()
         }
         pods = freeable(PODS)[rows]
         victims = np.max(
@@ -103,21 +108,21 @@ class Clearing:
         staying = self._ledger.census.count(_Terminating())[rows] == 0
         return np.lexsort((victims, levels_needed, staying))
 
-    def _estimate(self, pod: Pod, row: int, copies: int) -> _Option | None:
+    def _estimate(self, pod: Pod, needs: dict[str, int], row: int, copies: int) -> _Option | None:
         """Hopeful: it knows nothing of ports, affinity, or whose hold the room would fall into."""
         nodes, toll = self._ledger.nodes, self._toll
         node = nodes.name_at(row)
-        bound = [each.pod for each in self._ledger.pods_on(node) if each.pod.node_name]
+        bound = [each.pod for each in self._ledger.pods_on(node) if each.pod.is_bound]
         leaving = [each for each in bound if toll.is_leaving(each)]
         removable = [each for each in bound if toll.may_remove(each)]
         freed = total_of(each.requests for each in leaving + removable)
         spare = {
             name: int(nodes.free[name][row]) + freed[name] - amount
-            for name, amount in pod.requests.items()
+            for name, amount in needs.items()
         }
-        if min(spare.values()) < 0:  # Only a hold of its own could make this up.
+        if min(spare.values(), default=0) < 0:  # Only a hold of its own could make this up.
             spare = {name: room + int(nodes.held[name][row]) for name, room in spare.items()}
-        if min(spare.values()) < 0 or not (leaving or removable):
+        if min(spare.values(), default=0) < 0 or not (leaving or removable):
             return None
 
         def option(size: Callable[[Pod], float]) -> _Option:
@@ -137,29 +142,39 @@ class Clearing:
         return best
 
     def _settle(self, pod: Pod, estimate: _Option, copies: int) -> _Option | None:
+        node, leaving = estimate.node, estimate.leaving
+        # With no hold there, arithmetic has shown each victim to be needed. They may be enough.
+        has_holds = any(True for _ in self._ledger.holds.keys_on(node))
+        is_exact = not has_holds and self._fits_without(pod, node, leaving + estimate.victims)
+        needed = estimate.victims if is_exact else self._needed(pod, estimate)
+        if needed is None or (victims := self._toll.whole(needed)) is None:
+            return None
+        # A gang's other members may be the pod's companions.
+        if len(victims) > len(needed) and not self._fits_without(pod, node, leaving + victims):
+            return None
+        return estimate._replace(cost=self._cost(pod, node, victims, copies), victims=victims)
+
+    def _needed(self, pod: Pod, estimate: _Option) -> list[Pod] | None:
         """Remove all that may go, then put back each that the pod can do with."""
-        ledger, node = self._ledger, estimate.node
+        ledger, node, needed = self._ledger, estimate.node, []
+        places = [ledger.placements[each.uid] for each in estimate.removable]
         with ledger.trial():
-            places = [ledger.placements[each.uid] for each in estimate.removable]
             for gone in estimate.leaving + estimate.removable:
                 ledger.remove_pod(gone.uid)
             if not self._spot_on(pod, node):
                 return None
-            needed = []
             for place in places:
                 ledger.set_pod(*place)
                 if not self._spot_on(pod, node):
                     ledger.remove_pod(place.pod.uid)
                     needed.append(place.pod)
-        if (victims := self._toll.whole(needed)) is None:
-            return None
-        if len(victims) > len(needed):  # A gang's other members may be the pod's companions.
-            with ledger.trial():
-                for gone in estimate.leaving + victims:
-                    ledger.remove_pod(gone.uid)
-                if not self._spot_on(pod, node):
-                    return None
-        return estimate._replace(cost=self._cost(pod, node, victims, copies), victims=victims)
+        return needed
+
+    def _fits_without(self, pod: Pod, node: str, others: list[Pod]) -> bool:
+        with self._ledger.trial():
+            for gone in others:
+                self._ledger.remove_pod(gone.uid)
+            return self._spot_on(pod, node) is not None
 
     def _cost(self, pod: Pod, node: str, victims: list[Pod], copies: int) -> Cost:
         *weighty, last = self._toll.cost(victims)

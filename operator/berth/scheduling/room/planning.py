@@ -13,7 +13,7 @@ from berth.scheduling.room.clearing import Clearing
 from berth.scheduling.room.tolls import Cost, Toll
 from berth.scheduling.together import Packer, Request
 
-# Domains are compared until about this many members have been placed in all.
+# Domains are compared until about this many members and victims have been weighed.
 _EFFORT = 400
 
 
@@ -29,17 +29,20 @@ def plan_room(ledger: Ledger, request: Request, new_toll: Callable[[], Toll]) ->
     request = replace(request, put=None)
     packer = Packer(ledger, request, ledger.nodes.used_below(new_toll().ceiling))
     domains = list(packer.layout().fitting(request.need))
-    if len(domains) * request.need > _EFFORT:  # Begin where most of the room is free already.
+    if len(domains) > 1:  # Begin where most of the room is free already.
         free = Packer(ledger, request).free_copies()
+        # It is a stable sort, so among equals the finest and tightest domain stays first.
         domains.sort(key=lambda ranks: -free[ranks != EXCLUDED].sum())
 
     best: RoomPlan | None = None
-    for tried, ranks in enumerate(domains):
-        if best and tried * request.need > _EFFORT:
+    effort = 0
+    for ranks in domains:
+        if best and effort > _EFFORT:
             break
         clearing = Clearing(ledger, request.profile, new_toll(), ranks, request.avoid)
         with ledger.trial():
             fit = packer.place_making_room(ranks, clearing.make_room)
+            effort += len(fit) + len(clearing.victims)
             if len(fit) < request.need:
                 continue
             places = {pod.uid: Placement(pod, *spot) for pod, spot in fit}

@@ -1,5 +1,6 @@
 """Preemption: promise the room, wait for that to be on record, and only then evict."""
 
+import math
 from collections.abc import Callable
 
 from berth.api.config import PreemptionSettings
@@ -14,6 +15,7 @@ from berth.scheduling.units import Need
 
 #: How often a preemptor that waits for its victims looks whether room has come free elsewhere.
 _LOOK_AROUND_EVERY = 5.0
+_BIND_TIME = 0.5
 
 
 class Preemption:
@@ -76,6 +78,12 @@ class Preemption:
         victims, promise.victims = promise.victims, []
         self._promises.doomed |= {victim.uid: now for victim in victims}
         return Eviction(victims, need.request.profile.name, need.preemptor)
+
+    def worth_trying_again_at(self, need: Need, now: float) -> float:
+        """After finding no victims: soon, if pods that could be some are just being bound."""
+        assumed = self._ledger.nodes.assumed_by_priority.items()
+        on_their_way = any(count and level < need.priority for level, count in assumed)
+        return now + _BIND_TIME if on_their_way and self._may_evict(need) else math.inf
 
     def next_look(self, promise: Promise, now: float) -> float:
         """At once if nobody is in the way, and otherwise no later than when a victim is stuck."""

@@ -89,7 +89,7 @@ class Starvation:
         nodes = {place.node for place in claim.places.values()}
         with ledger.trial():
             for place in [each for node in nodes for each in ledger.pods_on(node)]:
-                if place.pod.node_name and toll.may_remove(place.pod):
+                if place.pod.is_bound and toll.may_remove(place.pod):
                     ledger.remove_pod(place.pod.uid)
             if not settings.enabled or not would_fit(
                 ledger, need.request.profile, claim.places.values()
@@ -150,7 +150,7 @@ class Starvation:
 
     def _closes_at(self, node: str, gap: dict[str, int]) -> float:
         moment = 0.0
-        running = (each.pod for each in self._ledger.pods_on(node) if each.pod.node_name)
+        running = (each.pod for each in self._ledger.pods_on(node) if each.pod.is_bound)
         for pod in sorted(running, key=ends_at):
             if all(amount <= 0 for amount in gap.values()):
                 break
