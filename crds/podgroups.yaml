@@ -60,6 +60,10 @@ spec:
                 additionalProperties:
                   maxLength: 64
                   minimum: 0
+                  not:
+                    enum:
+                    - true
+                    - false
                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                   x-kubernetes-preserve-unknown-fields: true
                 description: Room that the whole group needs, members yet to come
@@ -114,6 +118,8 @@ spec:
             properties:
               bindingSince:
                 format: date-time
+                maxLength: 40
+                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
                 description: When binding began, until minMember are bound. Stored
                   before the first Binding is sent.
@@ -133,6 +139,8 @@ spec:
                     until:
                       description: When it lapses.
                       format: date-time
+                      maxLength: 40
+                      pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$
                       type: string
                     replaces:
                       type: string
@@ -159,6 +167,8 @@ spec:
                   Only Timeout is final.
               waitingSince:
                 format: date-time
+                maxLength: 40
+                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
                 description: When the first member of the present round began to wait.
               pending:
@@ -202,6 +212,8 @@ spec:
                     lastTransitionTime:
                       description: When the status last changed.
                       format: date-time
+                      maxLength: 40
+                      pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$
                       type: string
                   required:
                   - type

@@ -81,6 +81,10 @@ spec:
                                   additionalProperties:
                                     maxLength: 64
                                     minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
                                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                                     x-kubernetes-preserve-unknown-fields: true
                                   description: 'Amounts to hold, as in cpu: 500m or
@@ -91,6 +95,10 @@ spec:
                                   additionalProperties:
                                     maxLength: 64
                                     minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
                                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                                     x-kubernetes-preserve-unknown-fields: true
                                   description: A limit stands in for a request that
@@ -104,6 +112,19 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   type: array
                               type: object
+                            ports:
+                              description: Its ports. Those with a hostPort are held.
+                              items:
+                                description: A port, as in a pod.
+                                properties:
+                                  hostPort:
+                                    description: On the node.
+                                    maximum: 65535
+                                    minimum: 0
+                                    type: integer
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         maxItems: 64
@@ -121,6 +142,10 @@ spec:
                                   additionalProperties:
                                     maxLength: 64
                                     minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
                                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                                     x-kubernetes-preserve-unknown-fields: true
                                   description: 'Amounts to hold, as in cpu: 500m or
@@ -131,6 +156,10 @@ spec:
                                   additionalProperties:
                                     maxLength: 64
                                     minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
                                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                                     x-kubernetes-preserve-unknown-fields: true
                                   description: A limit stands in for a request that
@@ -144,6 +173,19 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   type: array
                               type: object
+                            ports:
+                              description: Its ports. Those with a hostPort are held.
+                              items:
+                                description: A port, as in a pod.
+                                properties:
+                                  hostPort:
+                                    description: On the node.
+                                    maximum: 65535
+                                    minimum: 0
+                                    type: integer
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         maxItems: 64
@@ -156,6 +198,10 @@ spec:
                             additionalProperties:
                               maxLength: 64
                               minimum: 0
+                              not:
+                                enum:
+                                - true
+                                - false
                               pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                               x-kubernetes-preserve-unknown-fields: true
                             description: 'Amounts to hold, as in cpu: 500m or memory:
@@ -166,6 +212,10 @@ spec:
                             additionalProperties:
                               maxLength: 64
                               minimum: 0
+                              not:
+                                enum:
+                                - true
+                                - false
                               pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                               x-kubernetes-preserve-unknown-fields: true
                             description: A limit stands in for a request that is missing.
@@ -177,6 +227,20 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             type: array
+                        type: object
+                      overhead:
+                        additionalProperties:
+                          maxLength: 64
+                          minimum: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Replaced by that of the RuntimeClass, if there
+                          is one.
+                        maxProperties: 64
                         type: object
                       schedulerName:
                         description: The Berth that serves this object. The default
@@ -478,6 +542,8 @@ spec:
                       type: string
                     timeAdded:
                       format: date-time
+                      maxLength: 40
+                      pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$
                       type: string
                       description: Accepted, and not read.
                   required:
@@ -523,6 +589,8 @@ spec:
                   rule: self.matches(r'^(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$')
               expires:
                 format: date-time
+                maxLength: 40
+                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
                 description: When the Reservation ends, placed or not. The earlier
                   of ttl and expires wins.
@@ -603,10 +671,14 @@ spec:
                 type: integer
               availableSince:
                 format: date-time
+                maxLength: 40
+                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
                 description: When the Reservation first became Available.
               endedAt:
                 format: date-time
+                maxLength: 40
+                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
                 description: When it succeeded or failed.
               allocatable:
@@ -671,6 +743,8 @@ spec:
                     lastTransitionTime:
                       description: When the status last changed.
                       format: date-time
+                      maxLength: 40
+                      pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$
                       type: string
                   required:
                   - type

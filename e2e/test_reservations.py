@@ -88,7 +88,7 @@ def test_deleting_it_frees_the_room_even_while_berth_is_down(cluster):
     cluster.apply(node("n1", 4), reservation("r", 4))
     cluster.reservation("r")
     cluster.apply(pod("stranger", 4))
-    cluster.waits("stranger", "a Reservation holds it")
+    cluster.waits("stranger", "it is reserved")
     cluster.stop_berth()
     cluster.kubectl("delete", "reservation", "r", "--timeout=10s")
     cluster.start_berth()
@@ -226,7 +226,7 @@ def test_a_pod_of_another_namespace_uses_it_only_by_asking(cluster):
     cluster.api.create(reservation("shared", 4, owners=owners), "default")
     cluster.kubectl("wait", "--for=condition=Ready", "reservation/shared", "-n", "default")
     cluster.apply(pod("silent", 4))
-    cluster.waits("silent", "a Reservation holds it")
+    cluster.waits("silent", "it is reserved")
     cluster.kubectl("annotate", "pod", "silent", "berth.dev/reservation=default/shared")
     assert cluster.taken_by("silent") == "shared"
 
@@ -262,7 +262,7 @@ def test_pre_allocation_inherits_a_running_pods_room(cluster):
     assert cluster.reservation("r")["allocated"] == {"cpu": "4"}
     cluster.restart_berth()
     cluster.kubectl("delete", "pod", "old")
-    cluster.waits("stranger", "a Reservation holds it")
+    cluster.waits("stranger", "it is reserved")
     cluster.apply(pod("new", 4, labels=WEB))
     assert cluster.taken_by("new") == "r"
 

@@ -14,7 +14,6 @@ from berth.api.pod_group import BERTH_KIND, RECORD_ANNOTATION
 from berth.api.pod_manifest import PodManifest
 from berth.api.reservation import ReservationSpec
 from berth.kube.feeds import feeds_in_order
-from berth.scheduling.assuming import send_if_recorded
 from berth.scheduling.attempt import Attempt
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.cycle import Cycle
@@ -157,7 +156,6 @@ class Scene:
                 wrote = True
         gangs = self.cluster.gangs
         for gang in filter(None, map(gangs.by_key.get, gangs.take_changed())):
-            send_if_recorded(self.cluster, gang)
             GangReview(self.cluster, gang, self.now).run()
             if gangs.serves(gang):
                 wrote |= self._record_gang(gang)

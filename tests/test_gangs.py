@@ -329,3 +329,59 @@ def test_running_members_pin_the_domain():
     lost = scene.node_of("g-0")
     scene.delete("Pod", "g-0").delete("Node", lost).add(*members("g", 1, first=2)).settle()
     assert "outside the topology domain" in scene.why("g-2").message
+
+
+def test_min_resources_is_tried_in_every_domain():
+    nodes = [node(name, 8, labels={"rack": name}) for name in ("tight", "roomy")]
+    driver = gang(
+        "g", 1, 1, group={"minResources": {"cpu": "5"}, "topology": {"required": ["rack"]}}
+    )
+    assert Scene(*nodes, pod("old", 6, nodeName="tight"), *driver).settle().bound("g") == {
+        "g-0": "roomy"
+    }
+
+
+def test_a_driver_is_bound_only_once_its_room_is_on_record_and_keeps_what_it_can():
+    scene = Scene(*small_nodes(4), *gang("g", 1, 1, group={"minResources": {"cpu": "16"}}))
+    assert scene.decide().binds == []
+    scene.settle().edit(
+        "Node", scene.status("g")["held"][-1]["nodeName"], spec={"unschedulable": True}
+    )
+    assert len(scene.add(*members("g", 1, first=1)).settle().status("g")["held"]) >= 2
+
+
+def test_an_undo_whose_deletes_fail_is_tried_again():
+    scene = Scene(*small_nodes(2), *gang("g", 2, owner=JOB))
+    scene.refused = {("g-1", "*")}
+    scene.settle().now += 61
+    scene.cluster.gangs.mark_changed(next(iter(scene.cluster.gangs.by_key)))
+    scene.record()
+    assert scene.decide().evictions  # It is dropped here, as if the API server had refused it.
+    assert scene.settle(after=29).evicted() == []
+    assert scene.settle(after=2).evicted() == ["g-0"]
+
+
+def test_the_successes_of_a_failed_run_do_not_count_for_the_next():
+    scene = (
+        Scene(*small_nodes(2), *gang("g", 2, owner=JOB))
+        .settle()
+        .finish("g-0")
+        .finish("g-1", "Failed")
+    )
+    scene.settle().delete("Node", "n1").add(*members("g", 2, first=2, owner=JOB | {"uid": "rerun"}))
+    assert scene.settle().node_of("g-2") is None
+
+
+def test_binds_are_not_stranded_when_news_of_successes_comes_late():
+    scene = Scene(*small_nodes(2), *gang("g", 2, owner=JOB)).settle()
+    done = [scene.objects["Pod", f"g-{n}"] | {"status": {"phase": "Succeeded"}} for n in range(2)]
+    scene.delete("Pod", "g-0").delete("Pod", "g-1").add(
+        *members("g", 2, first=2, owner=JOB)
+    ).decide()
+    assert len(scene.add(*done).settle().bound()) == 4
+
+
+def test_a_garbled_record_is_ignored():
+    group, member = gang("g", 1, community=True)
+    group["metadata"]["annotations"] = {"berth.dev/record": '{"bindingSince": "x"}'}
+    assert Scene(*small_nodes(1), group, member).settle().node_of("g-0") == "n0"

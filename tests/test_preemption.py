@@ -1,5 +1,7 @@
 """Preemption. Unless a test says otherwise, a node has 4 CPUs and a pod asks for 4."""
 
+import random
+
 from berth.api.meta import timestamp
 from tests.builders import (
     HOST,
@@ -280,3 +282,47 @@ def test_a_pod_whose_bind_is_in_flight_becomes_a_victim_once_it_is_bound():
     assert scene.add(urgent()).settle().evicted() == []
     scene.write(bind)
     assert scene.settle(after=1).evicted() == ["v"]
+
+
+def test_a_gang_does_not_preempt_itself():
+    scene = Scene(*small_nodes(2), *running_gang("g", ["n0", "n1"], 2)).settle()
+    assert scene.add(*members("g", 1, first=2, priority=100)).settle().evicted() == []
+
+
+def test_a_gangs_surplus_is_counted_again_just_before_evicting():
+    scene = (
+        Scene(*small_nodes(3), *running_gang("low", ["n0", "n1", "n2"], 2)).settle().add(urgent())
+    )
+    scene.cluster.plan.restate += scene.decide().restate
+    other = next(name for name, on in scene.bound("low").items() if on != scene.why("p").nominated)
+    scene.edit("Pod", other, metadata={"deletionTimestamp": timestamp(scene.now + 30)})
+    assert scene.settle().evicted() == [other]
+
+
+def test_room_that_a_lesser_gang_only_holds_gives_way():
+    scene = Scene(*small_nodes(2), *gang("g", 1, 1, group={"minResources": {"cpu": "8"}})).settle()
+    assert (scene.add(urgent()).settle().node_of("p") is not None, scene.evicted()) == (True, [])
+
+
+def test_a_gang_counts_the_room_that_is_kept_for_it():
+    scene = Scene(*small_nodes(4), running("a", "n2"), running("b", "n3"), node("n9", 4))
+    scene.add(*gang("g", 3, priority=100)).settle()
+    scene.delete("Node", scene.node_of("g-0")).delete("Pod", "g-0").delete("Pod", "g-1")
+    assert len(scene.add(*members("g", 2, first=3, priority=100)).settle().evicted()) == 1
+
+
+def test_whoever_evicts_then_binds():
+    rng = random.Random(7)
+    for _ in range(250):
+        scene = Scene(*(node(f"n{n}", 8, labels={"rack": f"r{n % 2}"}) for n in range(4)))
+        for number in range(8):
+            scene.add(
+                running(f"v{number}", f"n{number // 2}", rng.randint(1, 4), rng.choice([1, 200]))
+            )
+        group = rng.choice([{}, {"minResources": {"cpu": str(rng.randint(5, 16))}}])
+        group |= rng.choice([{}, {"topology": {"required": ["rack"]}}])
+        scene.add(pod_group("g", count := rng.randint(1, 3), **group))
+        for number in range(count):
+            scene.add(*members("g", 1, rng.randint(1, 6), first=number, priority=100))
+        if scene.settle().evicted():
+            assert len(scene.let_go().bound("g")) == count

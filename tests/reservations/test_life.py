@@ -33,7 +33,7 @@ def test_a_template_may_name_its_node():
 
 def test_strangers_get_only_the_free_room_and_are_told_who_has_the_rest():
     scene = held(others=6).add(pod("seven", 7), owner("foreign", 7, namespace="other")).settle()
-    assert "1 node(s) had the room but a Reservation holds it" in scene.why("seven").message
+    assert "1 node(s) had the room but it is reserved" in scene.why("seven").message
     assert scene.node_of("foreign") is None
     assert scene.add(pod("six", 6)).settle().node_of("six") == "n1"
     assert taken_by(scene, "six") is None

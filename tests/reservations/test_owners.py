@@ -91,7 +91,7 @@ def test_a_pod_of_another_namespace_must_be_let_in_and_must_ask():
     assert uses(scene, pod("names", 1, namespace="a", **naming("default/r"))) == "r"
     assert (
         uses(scene, pod("selects", 1, namespace="a", **asking(reservationSelector={"pool": "x"})))
-        == "r"
+        is None
     )
     assert uses(scene, pod("uninvited", 1, namespace="b", **naming("default/r"))) is None
     assert "no Reservation default/r that is open to this pod" in scene.why("uninvited").message

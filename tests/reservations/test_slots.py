@@ -6,6 +6,7 @@ from tests.builders import (
     ZONE,
     apart,
     limit_range,
+    namespace,
     node,
     pod,
     priority_class,
@@ -143,7 +144,7 @@ def test_a_slot_with_nowhere_to_go_keeps_its_room_in_case_the_node_recovers():
 def test_a_slot_in_use_stays_until_its_consumer_ends():
     scene = held().add(owner("p", 1)).settle().add(node("n2"))
     scene.edit("Node", "n1", spec={"unschedulable": True}).settle().settle(after=60)
-    assert slot_nodes(scene) == ["n1"]
+    assert (slot_nodes(scene), scene.condition("r")["reason"]) == (["n1"], "NodeUnusable")
     assert slot_nodes(scene.delete("Pod", "p").settle().settle(after=11)) == ["n2"]
 
 
@@ -254,3 +255,80 @@ def test_quota_covers_limits_pod_counts_gpus_and_scopes():
 def test_an_owner_that_waits_for_its_reservation_is_not_counted_twice():
     scene = Scene(node("n1"), quota({"cpu": "4"}, {"cpu": "4"}), owner("p", 4, **naming("r")))
     assert taken_by(scene.settle().add(reservation("r", 4)).settle(), "p") == "r"
+
+
+def test_one_waiting_owner_cannot_be_used_to_hold_more_than_the_quota():
+    scene = Scene(
+        node("n1"),
+        quota({"cpu": "4"}, {"cpu": "4"}),
+        owner("p", 4, schedulingGates=[{"name": "x"}]),
+    )
+    scene.add(reservation("r", 4), reservation("second", 4)).settle()
+    assert (
+        scene.condition("second")["reason"]
+        == scale(scene, 2).condition("r")["reason"]
+        == "QuotaExceeded"
+    )
+
+
+def test_quota_is_looked_at_again_when_an_owner_takes_its_slot():
+    scene = Scene(
+        node("n1"), quota({"cpu": "8"}), reservation("first", 4, allocateOnce=False)
+    ).settle()
+    scene.add(quota({"cpu": "8"}, {"cpu": "4"}), owner("p", 4, schedulingGates=[{"name": "x"}]))
+    assert scene.add(reservation("r", 4, app="db")).settle().status("r")["phase"] == "Pending"
+    assert (
+        scene.edit("Pod", "p", spec={"schedulingGates": []}).settle().status("r")["phase"]
+        == "Available"
+    )
+
+
+def test_a_tenant_holds_nothing_that_admission_would_refuse_as_a_pod():
+    baseline = namespace("default", {"pod-security.kubernetes.io/enforce": "baseline"})
+    scene = Scene(node("n1"), baseline, reservation("r", 1, slot={"port": 443})).settle()
+    assert "forbids host ports" in scene.condition("r")["message"]
+    assert scene.add(namespace("default")).settle().status("r")["phase"] == "Available"
+    scene = Scene(node("n1"), quota({"limits.cpu": "2"}), reservation("r", 16)).settle()
+    assert "must specify limits.cpu" in scene.condition("r")["message"]
+
+
+def test_a_scale_down_made_while_berth_was_down_keeps_the_slot_in_use():
+    scene = Scene(*small_nodes(3), reservation("r", 4, replicas=3, allocateOnce=False)).settle()
+    last = scene.status("r")["slots"][-1]["nodeName"]
+    scene.add(owner("p", 4, nodeSelector={HOST: last})).settle()
+    scene.objects["Reservation", "r"]["spec"]["replicas"] = 1
+    assert slot_nodes(scene.restart().settle()) == [last]
+
+
+def test_an_edit_that_beats_the_first_record_is_still_all_or_none():
+    scene = Scene(*small_nodes(2), reservation("r", 4, replicas=2))
+    scene.decide()
+    assert scale(scene, 9).status("r")["phase"] == "Pending"
+
+
+def test_a_spec_that_cannot_be_read_drops_nothing_even_across_a_restart():
+    scene = held().edit("Reservation", "r", spec={"expires": "0000-01-01T00:00:00Z"}).settle()
+    scene.restart().settle().restart().add(pod("stranger", 4)).settle()
+    assert (scene.node_of("stranger"), scene.condition("r")["reason"]) == (None, "InvalidSpec")
+
+
+def test_a_slot_leaves_a_node_whose_gpus_have_failed():
+    scene = Scene(node("n1", room={GPU: 8}), reservation("r", slot={"requests": {GPU: 8}})).settle()
+    scene.add(node("n1"), node("n2", room={GPU: 8})).settle()
+    assert slot_nodes(scene.settle(after=11)) == ["n2"]
+
+
+def test_one_that_is_being_deleted_is_not_ready_and_not_placed():
+    deleting = {"deletionTimestamp": "2027-01-01T00:00:00Z"}
+    assert (
+        held().edit("Reservation", "r", metadata=deleting).settle().condition("r")["reason"]
+        == "Terminating"
+    )
+    scene = held(others=16).edit("Reservation", "r", metadata=deleting).delete("Pod", "others")
+    assert scene.settle().status("r")["phase"] == "Pending"
+
+
+def test_pre_allocation_does_without_adopting_if_that_is_the_only_way():
+    manifest = reservation("r", 4, replicas=2, preAllocation=True, topology={"required": ["rack"]})
+    scene = Scene(*racks(a1=1, a2=2), owner("old", 4, nodeName="a1-0"), manifest).settle()
+    assert racks_used(scene) == {"a2"}

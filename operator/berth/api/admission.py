@@ -100,6 +100,8 @@ class ResourceQuota:
 class Admission:
     """Each kind by namespace, which is empty for a class, and then by name."""
 
+    #: By name alone.
+    namespace_labels: dict[str, Labels] = field(default_factory=dict)
     priority_classes: dict[str, dict[str, PriorityClass]] = field(default_factory=dict)
     runtime_classes: dict[str, dict[str, RuntimeClass]] = field(default_factory=dict)
     limit_ranges: dict[str, dict[str, LimitRange]] = field(default_factory=dict)

@@ -245,8 +245,8 @@ class ReservationManifest:
 
     @property
     def placement(self) -> object:
-        """The parts of the spec that are fixed once it is placed."""
-        return self.spec.get("template"), self.spec.get("topology")
+        """The parts of the spec that its first placement answers."""
+        return [self.spec.get(part) for part in ("template", "topology", "replicas")]
 
     @property
     def scheduler_name(self) -> str:

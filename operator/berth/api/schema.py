@@ -2,15 +2,22 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from berth.api import selectors
+from berth.api.meta import parse_timestamp
 from berth.api.wire import FrozenMap
 
 _KEY_PATTERN = (
     r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?"
     r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+)
+
+# The API server's own date-time format lets through the year 0 and trailing junk.
+_TIME_PATTERN = (
+    r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?"
+    r"([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$"
 )
 
 LabelKey = Annotated[str, Field(max_length=317, pattern=_KEY_PATTERN)]
@@ -79,7 +86,16 @@ class LabelSelector(Model):
         return selectors.LabelSelector(FrozenMap(self.match_labels or {}), expressions).compile()
 
 
-Timestamp = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+def _readable(text: str) -> str:
+    parse_timestamp(text)
+    return text
+
+
+Timestamp = Annotated[
+    str,
+    Field(pattern=_TIME_PATTERN, max_length=40, json_schema_extra={"format": "date-time"}),
+    AfterValidator(_readable),
+]
 
 
 class Condition(Model):

@@ -14,8 +14,9 @@ from berth.api.pod_manifest import Container, PodManifest, PodSpec, ResourceRequ
 from berth.api.quantity import CPU, MEMORY, PODS, Resources, is_extended, parse_each, to_resources
 from berth.api.taints import Toleration
 from berth.api.template_checks import mistakes
-from berth.api.wire import FrozenMap, Labels, describe
+from berth.api.wire import EMPTY, FrozenMap, Labels, describe
 
+_POD_SECURITY = "pod-security.kubernetes.io/enforce"
 _MANIFEST = TypeAdapter(PodManifest)
 
 
@@ -39,6 +40,8 @@ def read_template(template: dict[str, Any], holder: Metadata, admission: Admissi
         raise ValueError(f"spec.template.{describe(error)}") from error
     for mistake in mistakes(written["spec"], manifest.spec):
         raise ValueError(f"spec.template.spec.{mistake}")
+    if manifest.metadata.namespace not in ("", holder.namespace):
+        raise ValueError("spec.template.metadata.namespace: put the Reservation itself there")
     spec = _with_defaults(manifest.spec, holder.namespace, admission)
     spec = _with_classes(spec, admission)
     labels = FrozenMap(manifest.metadata.labels | holder.labels)
@@ -49,7 +52,7 @@ def read_template(template: dict[str, Any], holder: Metadata, admission: Admissi
         limits=to_resources(_limits(spec)),
         scopes=scopes_of(stand_in),
         counts_pods=any(PODS in each.resources.requests for each in spec.containers),
-        refusal=next(_refusals(spec, holder.namespace, admission), ""),
+        refusal=next(_refusals(spec, stand_in, admission), ""),
     )
 
 
@@ -151,7 +154,11 @@ def scopes_of(pod: Pod) -> Labels:
     return FrozenMap(scopes)
 
 
-def _refusals(spec: PodSpec, namespace: str, admission: Admission) -> Iterator[str]:
+def _refusals(spec: PodSpec, pod: Pod, admission: Admission) -> Iterator[str]:
+    namespace = pod.namespace
+    level = admission.namespace_labels.get(namespace, EMPTY).get(_POD_SECURITY, "privileged")
+    if pod.ports and level != "privileged":
+        yield f"the namespace's Pod Security level, {level}, forbids host ports"
     containers = [each.resources for each in spec.containers + spec.init_containers]
     for quantities in (*(each.requests for each in containers), spec.resources.requests):
         for name, amount in parse_each(quantities).items():

@@ -29,6 +29,7 @@ _CONTAINER_FIELDS = """
     startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices
     volumeMounts workingDir
 """
+_RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods")
 _POLICIES = ("Honor", "Ignore")
 
 _WHOLLY_READ: dict[str, TypeAdapter[Any]] = {
@@ -52,6 +53,10 @@ def mistakes(written: dict[str, Any], spec: PodSpec) -> Iterator[str]:
         except ValueError as error:
             yield f"{name}.{describe(error)}"
 
+    for resources in (each.resources for each in spec.containers + spec.init_containers):
+        for name in (*resources.requests, *resources.limits):
+            if "/" not in name and name not in _RESOURCES and not name.startswith("hugepages-"):
+                yield f"containers.resources: {name} is no resource; write cpu, or example.com/name"
     for toleration in spec.tolerations:
         if toleration.operator not in ("", "Equal", "Exists"):
             yield "tolerations: the operator must be Equal or Exists"

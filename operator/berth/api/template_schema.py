@@ -28,6 +28,7 @@ def quantities_schema(description: str) -> dict[str, Any]:
             "x-kubernetes-preserve-unknown-fields": True,
             "maxLength": 64,
             "minimum": 0,
+            "not": {"enum": [True, False]},
             "pattern": r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$",
         },
     }
@@ -48,13 +49,25 @@ _RESOURCES = {
 }
 
 
+_PORTS = {
+    "type": "array",
+    "description": "Its ports. Those with a hostPort are held.",
+    "items": _open(
+        "A port, as in a pod.",
+        hostPort={"type": "integer", "description": "On the node.", "minimum": 0, "maximum": 65535},
+    ),
+}
+
+
 def _containers(description: str, least: int) -> dict[str, Any]:
     return {
         "type": "array",
         "description": description,
         "minItems": least,
         "maxItems": 64,
-        "items": _open("A container, as in a pod. It is never run.", resources=_RESOURCES),
+        "items": _open(
+            "A container, as in a pod. It is never run.", resources=_RESOURCES, ports=_PORTS
+        ),
     }
 
 
@@ -67,6 +80,7 @@ TEMPLATE_SCHEMA = _open(
         containers=_containers("Their requests and host ports are held.", least=1),
         initContainers=_containers("Counted as in a pod.", least=0),
         resources=_RESOURCES,
+        overhead=quantities_schema("Replaced by that of the RuntimeClass, if there is one."),
         schedulerName={
             "type": "string",
             "description": "The Berth that serves this object. The default is berth.",

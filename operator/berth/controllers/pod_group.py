@@ -8,11 +8,10 @@ from typing import Any
 import structlog
 
 from berth.api.pod_group import RECORD_ANNOTATION, CommunityManifest, GroupKey, Record
-from berth.controllers.timers import Timers
+from berth.controllers.timers import RETRY_AFTER_FAULT, Timers
 from berth.kube.client import MERGE_PATCH, Client
 from berth.kube.paths import group_path
 from berth.kube.writers import Writers
-from berth.scheduling.assuming import send_if_recorded
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.gangs.gang import Gang
 from berth.scheduling.gangs.review import GangReview
@@ -50,12 +49,15 @@ class PodGroupReconciler:
             elif now < self._resting_until.get(key, 0):
                 self._timers.set(key, self._resting_until[key])
             else:
-                self._reconcile(gang, now)
+                try:
+                    self._reconcile(gang, now)
+                except Exception:  # One group's fault must not stop the others.
+                    log.exception("cannot review a PodGroup", name=str(gang))
+                    self._timers.set(key, now + RETRY_AFTER_FAULT)
 
     def _reconcile(self, gang: Gang, now: float) -> None:
         members = len(gang.pending) + len(gang.bound)
         self._resting_until[gang.key] = now + members * _REST_PER_MEMBER if members > 500 else 0
-        send_if_recorded(self._cluster, gang)
         self._timers.set(gang.key, GangReview(self._cluster, gang, now).run())
         if self._book.serves(gang):
             # That binding has ended is a record too: until then, a successor would undo the gang.

@@ -102,6 +102,7 @@ class _Process:
         settings.watching.field_selectors[GROUP, VERSION, "reservations"] = ended
         settings.process.ultimate_exiting_timeout = None
         # kopf stops altogether if its watch fails, as when a CRD is deleted. Pods must not notice.
+        pause = _KOPF_RESTART_SECONDS
         while not self._stop.is_set():
             tasks = await kopf.spawn_tasks(
                 registry=registry,
@@ -117,7 +118,8 @@ class _Process:
             except Exception as error:
                 log.warning("kopf stopped, and will be started again", why=repr(error))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._stop.wait(), _KOPF_RESTART_SECONDS)
+                await asyncio.wait_for(self._stop.wait(), pause)
+            pause = min(2 * pause, 60 * _KOPF_RESTART_SECONDS)
         await self._finish()
         if self._work and not self._work.cancelled():
             self._work.result()

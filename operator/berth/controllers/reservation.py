@@ -9,7 +9,7 @@ import structlog
 
 from berth.api.meta import GROUP, VERSION, parse_timestamp
 from berth.api.reservation import ReservationManifest, ReservationStatus
-from berth.controllers.timers import Timers
+from berth.controllers.timers import RETRY_AFTER_FAULT, Timers
 from berth.kube.client import Client
 from berth.kube.paths import reservation_path
 from berth.kube.writers import Writers
@@ -51,6 +51,7 @@ class ReservationReconciler:
                     log.exception(
                         "cannot review a Reservation", name=booking.manifest.metadata.name
                     )
+                    self._timers.set(uid, now + RETRY_AFTER_FAULT)
             writer = self._writers.records if booking.awaits_record else self._writers.reports
             writer.submit(uid, partial(self._write_status, uid))
 

@@ -7,6 +7,9 @@ from typing import Generic, TypeVar
 
 K = TypeVar("K")
 
+#: How soon an object is looked at again after a fault in reconciling it.
+RETRY_AFTER_FAULT = 5.0
+
 # Timers run on the monotonic clock and deadlines on the wall clock, which can be set.
 _LONGEST = 60.0
 

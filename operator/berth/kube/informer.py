@@ -169,6 +169,8 @@ class Informer(Generic[T]):
             self._feed.on_set(item)
         except ValueError as error:
             self._report(name, error)
+        except Exception:  # Or each restart would meet the same object, and stop again.
+            log.exception("cannot take in an object", kind=self.kind, name="/".join(name))
         return name
 
     def _set_if_readable(self, item: Any) -> Name:

@@ -59,6 +59,8 @@ class Writer:
                 if not self._max_backlog and key not in self._resting:
                     self._resting.add(key)
                     self._tasks.create_task(self._try_later(key, job))
+        except Exception:  # One object's fault must not stop the others.
+            log.exception("a write could not be made", key=str(key))
         if following := self._running.pop(key):
             self._backlog[key] = following
         self._start_more()

@@ -33,7 +33,7 @@ class Catalog:
         #: Change it through `Ledger.set_namespace`, because counts depend on it.
         self.namespace_labels: dict[str, Labels] = {}
         self.controllers: dict[ControllerKey, Controller] = {}
-        self.admission = Admission()
+        self.admission = Admission(self.namespace_labels)
         #: By namespace and name.
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}
         self._services: dict[tuple[str, str], Selector] = {}

@@ -26,6 +26,15 @@ class Owners(Hashable, Protocol):
     def include(self, pod: Pod, catalog: Catalog) -> bool: ...
 
 
+@dataclass(frozen=True)
+class Nobody:
+    def anchor(self) -> Anchor:
+        return []
+
+    def include(self, pod: Pod, catalog: Catalog) -> bool:
+        return False
+
+
 def name_tag(namespace: str, name: str) -> Tag:
     return ("pod", namespace, name, None)
 

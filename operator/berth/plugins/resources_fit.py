@@ -13,7 +13,7 @@ from berth.ledger.view import View
 from berth.plugins.fullness import ScoringStrategy
 from berth.plugins.protocols import Change, Check, Limit, Plugin, Rejection
 
-HELD_FOR_OTHERS = "node(s) had the room but a Reservation holds it"
+HELD_FOR_OTHERS = "node(s) had the room but it is reserved"
 PROMISED_TO_OTHERS = "node(s) had the room but it is kept for other pods"
 
 

@@ -53,7 +53,7 @@ def is_valid(cluster: Cluster, bind: Bind) -> bool:
 
 def send_if_recorded(cluster: Cluster, gang: Gang) -> None:
     """Let a gang's binds go once its PodGroup says Binding, if enough of them are still right."""
-    if not gang.unsent or gang.record.binding_since is None:
+    if not gang.unsent or not (gang.record.binding_since or gang.established):
         return
     unsent, gang.unsent = gang.unsent, []
     valid = {bind.pod.uid: bind for bind in unsent if is_valid(cluster, bind)}
@@ -61,7 +61,7 @@ def send_if_recorded(cluster: Cluster, gang: Gang) -> None:
         cluster.is_assumed(b.pod.uid) for b in unsent
     )
     have = len(gang.alive(cluster.promises.doomed)) + gang.done() + in_flight
-    if have + len(valid) < gang.min_member:
+    if have + len(valid) < gang.min_member and not gang.established:
         valid = {}
     for bind in unsent:
         if bind.pod.uid not in valid:

@@ -62,6 +62,14 @@ class Attempt:
         limiters = self.profile.limiters
         return [limit for each in limiters for limit in each.limits(self.pod, self.view)]
 
+    def checked_requests(self) -> dict[str, int]:
+        """The profile may ignore some resources."""
+        return {
+            each.resource: self.pod.requests[each.resource]
+            for each in self.limits()
+            if each.resource
+        }
+
     @cached_property
     def own_holds(self) -> tuple[Ints, Checks]:
         """The rows of the holds that the pod owns, and the conditions on them."""

@@ -6,6 +6,7 @@ Each `set_` method takes an object's present state, so news may be repeated or s
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from berth.api.config import Config
 from berth.api.node import Node
@@ -35,14 +36,12 @@ class Cluster:
         self.profiles = {each.scheduler_name: Profile(each) for each in config.serving([]).profiles}
         self.ledger = Ledger()
         self.queue = Queue(config.queue)
-        self.quotas = Quotas(self.ledger.catalog.admission)
+        self.quotas = Quotas(self.ledger.catalog.admission, partial(self.queue.wake, Change.QUOTA))
         self.promises = Promises(self.ledger, self.queue, config.preemption)
         books = (self.ledger, self.queue, self.quotas, self.promises, self.profiles)
         self.reservations = Reservations(*books, config.reservations)
         self.gangs = Gangs(*books, config.gangs)
-        self.preemption = Preemption(
-            self.ledger, self.promises, self.gangs.bands, config.preemption
-        )
+        self.preemption = Preemption(self.ledger, self.promises, self.gangs, config.preemption)
         self.starvation = Starvation(self.ledger, self.queue, self.promises, config.starvation)
         self.queue.on_remove = self._unit_left
         #: Our pods that the watch still shows unbound, assumed ones included. By UID.
@@ -80,6 +79,7 @@ class Cluster:
         if labels != self.ledger.catalog.namespace_labels.get(name):
             self.ledger.set_namespace(name, labels)
             self.surprise(Change.NAMESPACE_LABELS | Change.HOLD_OPENED)
+            self.reservations.admission_changed(name)
 
     def set_controller(self, key: ControllerKey, controller: Controller | None) -> None:
         controllers = self.ledger.catalog.controllers
@@ -151,7 +151,7 @@ class Cluster:
         placed = self.ledger.placements.get(uid)
         if placed is None or placed.pod.terminating:
             return False
-        return now < (self.promises.awaited_until(placed.pod, now) or 0) < math.inf
+        return now < (self.promises.awaited_until(placed.pod) or 0) < math.inf
 
     def unassume(self, uid: str) -> None:
         """Take back a placement that was never written. The pod keeps its place in line."""

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from berth.api.meta import Metadata, timestamp
 from berth.api.schema import Condition
 
+# A message can quote a user's text, and a status that is too large cannot be stored.
+_MAX_MESSAGE = 4096
+
 
 class Verdict(NamedTuple):
     holds: bool
@@ -23,7 +26,7 @@ def conditions(
             type=kind,
             status="True" if verdict.holds else "False",
             reason=verdict.reason,
-            message=verdict.message,
+            message=verdict.message[:_MAX_MESSAGE],
             observed_generation=meta.generation,
             last_transition_time=since.get((kind, verdict.holds)) or timestamp(now),
         )

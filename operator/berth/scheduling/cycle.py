@@ -11,6 +11,7 @@ Take the most important unit that is ready, and lift whatever was promised to it
 
 from collections.abc import Callable
 
+from berth.ledger.ledger import Placement
 from berth.ledger.view import View
 from berth.plugins.protocols import Change, Refusal
 from berth.scheduling.assuming import assume
@@ -43,6 +44,9 @@ class Cycle:
         plan = self.cluster.plan
         now = clock()
         stop_at = now + TIME_SLICE
+        for survivor in self._promises.give_up_evictions(now):
+            if gang := self.cluster.gangs.of(survivor.uid):
+                self.cluster.gangs.enqueue(gang)
         while len(plan.binds) < max_binds and (unit := self._queue.take(now)):
             stuck = self._decide(unit, now)
             started, now = now, clock()
@@ -57,7 +61,7 @@ class Cycle:
     def _decide(self, unit: Unit, now: float) -> Stuck | None:
         promised = self._promises.lift(unit.key)
         try:
-            stuck = self._reserve(unit, now)
+            stuck = self._reserve(unit, list(promised.places.values()) if promised else [], now)
             if stuck and stuck.need:
                 return self._make_room(unit.key, stuck, stuck.need, promised, now)
             self.cluster.starvation.forget(unit.key)
@@ -75,24 +79,29 @@ class Cycle:
 
     # Reserve.
 
-    def _reserve(self, unit: Unit, now: float) -> Stuck | None:
+    def _reserve(self, unit: Unit, promised: list[Placement], now: float) -> Stuck | None:
         match unit:
             case LonePod():
                 return self.lone_pods.place(unit, now)
             case Slots():
                 book = self.cluster.reservations
                 booking = book.bookings[unit.key]
-                stuck = SlotPlacer(book, booking, self.cluster.pending.values()).place(now)
+                stuck = SlotPlacer(book, booking, self.cluster.pending.values(), promised).place(
+                    now
+                )
                 if stuck is None:
                     book.enqueue(booking)
                 return stuck
             case Members():
-                return self._reserve_for_gang(unit, now)
+                return self._reserve_for_gang(unit, promised, now)
 
-    def _reserve_for_gang(self, unit: Members, now: float) -> Stuck | None:
+    def _reserve_for_gang(
+        self, unit: Members, promised: list[Placement], now: float
+    ) -> Stuck | None:
         cluster, book = self.cluster, self.cluster.gangs
         gang = book.by_key[unit.group]
         GangReview(cluster, gang, now).run()
+        book.enqueue(gang)  # Its priority may have risen, if its lowest member is gone.
         members = book.waiting(gang)
         if not members or gang.unsent:  # Its binds, once sent, bring it back.
             self._queue.remove(unit.key)
@@ -105,7 +114,7 @@ class Cycle:
             return None
 
         avoid = {node for pod in members for node in cluster.refused_on.get(pod.uid, ())}
-        outcome = GangPlacer(book, gang, members, avoid).place(now)
+        outcome = GangPlacer(book, gang, members, avoid).place(now, promised)
         if isinstance(outcome, Stuck):
             gathered_at = self._queue.first_taken(unit.key) + GATHERING_TIME
             if outcome.diagnosis.reason == INCOMPLETE and now < gathered_at:
@@ -116,7 +125,7 @@ class Cycle:
         binds = assume(cluster, outcome.fit)
         book.set_rooms(gang, outcome.rooms)
         gang.diagnosis = None
-        if gang.established or gang.min_member == 1:
+        if gang.established or (gang.min_member == 1 and not outcome.rooms):
             cluster.plan.binds += binds
         else:
             gang.unsent, gang.binding_since = binds, gang.binding_since or now

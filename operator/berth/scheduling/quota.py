@@ -4,10 +4,10 @@ The API server counts real pods. It cannot see holds, so their unused part is ad
 """
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from berth.api.admission import Admission, ResourceQuota
-from berth.api.quantity import PODS, format_amount, parse_milli, to_resources
+from berth.api.quantity import CPU, MEMORY, PODS, format_amount, parse_milli, to_resources
 from berth.api.selectors import Requirement
 from berth.api.wire import Labels
 
@@ -23,13 +23,15 @@ def usage_of(requests: Mapping[str, int], limits: Mapping[str, int]) -> Usage:
 
 
 class Quotas:
-    def __init__(self, admission: Admission) -> None:
-        self._admission = admission
+    def __init__(self, admission: Admission, on_release: Callable[[], None]) -> None:
+        self._admission, self._on_release = admission, on_release
         self._charges: dict[Hashable, tuple[str, Labels, Usage]] = {}
         self._held: dict[str, dict[Labels, Usage]] = {}
 
     def charge(self, key: Hashable, namespace: str, scopes: Labels, usage: Usage) -> None:
         """Set what one hold counts for."""
+        if self._charges.get(key) == (namespace, scopes, usage):
+            return
         self.release(key)
         if usage:
             self._charges[key] = (namespace, scopes, usage)
@@ -44,12 +46,27 @@ class Quotas:
                 del held[scopes]
             if not held:
                 del self._held[namespace]
+            self._on_release()
 
     def apply_to(self, namespace: str) -> bool:
         return bool(self._admission.quotas.get(namespace))
 
-    def refusal(self, namespace: str, scopes: Labels, wanted: Usage) -> str:
-        """Why that much more may not be held; empty if it may."""
+    def unspecified(self, namespace: str, scopes: Labels, usage: Usage) -> str:
+        """A quota on CPU or memory makes admission refuse a pod that does not state them."""
+        for name, quota in sorted(self._admission.quotas.get(namespace, {}).items()):
+            for entry in quota.spec.hard if _covers(quota, scopes) else ():
+                if entry.rpartition(".")[2] in (CPU, MEMORY) and not usage[_usage_key(entry)]:
+                    return f"failed quota {name}: the template must specify {entry}"
+        return ""
+
+    def refusal(
+        self, namespace: str, scopes: Labels, wanted: Usage, credit: Usage | None = None
+    ) -> str:
+        """Why that much more may not be held; empty if it may.
+
+        `credit` is for pods that exist and will use the room. It only offsets what pods use, so
+        whatever a tenant does, held room alone never exceeds the quota.
+        """
         for name, quota in sorted(self._admission.quotas.get(namespace, {}).items()):
             if not _covers(quota, scopes):
                 continue
@@ -63,6 +80,7 @@ class Quotas:
                     return f"the ResourceQuota {name} has not counted {entry} yet"
                 resource = key.partition(".")[2]
                 used = _amount(resource, quota.status.used[entry])
+                used = max(used - (credit[key] if credit else 0), 0)
                 if used + held[key] + wanted[key] > _amount(resource, limit):
                     a, b, c = (format_amount(resource, n) for n in (wanted[key], used, held[key]))
                     return (

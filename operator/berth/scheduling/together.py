@@ -13,7 +13,7 @@ import numpy as np
 
 from berth.api.pod import Pod
 from berth.api.topology import Topology
-from berth.ledger.ledger import Ledger
+from berth.ledger.ledger import Ledger, Placement
 from berth.ledger.table import EVERY_ROW, Floats, Ints
 from berth.ledger.view import ExtraRoom, View
 from berth.scheduling.attempt import EXCLUDED, Attempt, Spot
@@ -43,6 +43,10 @@ class Request:
     pinned: Sequence[str] = ()
     #: Nodes to use only if no others will do.
     avoid: Collection[str] = ()
+    #: Where members were promised room. It is tried first: no search need find that fit again.
+    promised: Sequence[Placement] = ()
+    #: Asked, with a fit in the ledger, whether it will do.
+    accept: Callable[[Fit], bool] | None = None
 
 
 class Misfit(NamedTuple):
@@ -54,7 +58,9 @@ class Misfit(NamedTuple):
 
 def place_together(ledger: Ledger, request: Request) -> Fit | Misfit:
     """A Fit has been entered in the ledger; after a Misfit the ledger is as it was."""
-    if len(request.members) == 1 and request.topology == ANYWHERE:
+    if fit := _as_promised(ledger, request):
+        return fit
+    if len(request.members) == 1 and request.topology == ANYWHERE and not request.accept:
         (pod,) = request.members
         attempt = Attempt(ledger, pod, request.profile)
         if spot := attempt.best(avoiding(ledger, request.avoid)):
@@ -62,6 +68,29 @@ def place_together(ledger: Ledger, request: Request) -> Fit | Misfit:
             return [(pod, spot)]
         return Misfit(0, diagnose(attempt))
     return Packer(ledger, request).place()
+
+
+def _as_promised(ledger: Ledger, request: Request) -> Fit | None:
+    members = {pod.uid: pod for pod in request.members} if request.promised else {}
+    fit = [
+        (members[p.pod.uid], Spot(p.node, p.hold)) for p in request.promised if p.pod.uid in members
+    ]
+    if len(fit) < request.need:
+        return None
+    with ledger.trial():
+        if enter_if_allowed(ledger, request, fit):
+            ledger.commit()
+            return fit
+    return None
+
+
+def enter_if_allowed(ledger: Ledger, request: Request, fit: Fit) -> bool:
+    """Whether the members pass every filter in these spots, entered in order. Call in a fork."""
+    for pod, spot in fit:
+        if not Attempt(ledger, pod, request.profile).allows(spot):
+            return False
+        _put(ledger, request, pod, spot)
+    return True
 
 
 def _put(ledger: Ledger, request: Request, pod: Pod, spot: Spot) -> None:
@@ -139,7 +168,8 @@ class Packer:
     def _place_in(self, ranks: Floats) -> Fit | None:
         for strategy in self._strategies(ranks):
             with self._ledger.trial():
-                if len(fit := strategy()) >= self._request.need:
+                fit, accept = strategy(), self._request.accept
+                if len(fit) >= self._request.need and (accept is None or accept(fit)):
                     self._ledger.commit()
                     return fit
         return None

@@ -35,15 +35,19 @@ class Layout:
         for key in topology.preferred:
             self._levels.append(_divided(self._levels[-1], nodes.label(key).codes))
 
-    def fitting(self, need: int) -> Iterator[Floats]:
-        """The domains that may take that many: the finest level first, and there the tightest."""
+    def fitting(self, need: int, emptiest: Floats | None = None) -> Iterator[Floats]:
+        """The domains that may take that many: the finest level first, and there the tightest.
+
+        Given each node's free room as `emptiest`, the domains with most of it come first instead.
+        """
         for depth, domains in reversed(list(enumerate(self._levels))):
             room = self._capacity(domains)
             room[0] = -1
             if depth and self._pins:  # A preferred level is of use only if they all share it.
                 homes = set(domains[self._pins].tolist())
                 room[np.arange(len(room)) != (homes.pop() if len(homes) == 1 else 0)] = -1
-            for domain in np.argsort(room, kind="stable"):
+            order = room if emptiest is None else -np.bincount(domains, emptiest, len(room))
+            for domain in np.argsort(order, kind="stable"):
                 if room[domain] >= need:
                     yield self._ranks(depth, domain)
 

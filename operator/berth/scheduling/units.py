@@ -51,6 +51,7 @@ class Need(NamedTuple):
     preemptor: str
     #: Whether the API server has stored that this member is promised this node.
     is_recorded: Callable[[Pod, str], bool]
+    group: GroupKey | None = None
 
 
 class Stuck(NamedTuple):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import cache
 
 from berth.api.config import GangSettings
@@ -10,11 +9,8 @@ from berth.api.pod import Pod
 from berth.api.pod_group import CommunityManifest, GroupKey, PodGroupManifest, group_of
 from berth.api.quantity import total_of
 from berth.api.template import blank_stand_in, scopes_of
-from berth.ledger.catalog import Catalog
-from berth.ledger.holds import Hold, Offer
+from berth.ledger.holds import Hold, Nobody, Offer
 from berth.ledger.ledger import Ledger
-from berth.ledger.tags import Anchor
-from berth.plugins.protocols import Change
 from berth.scheduling.changes import DEPARTURE
 from berth.scheduling.gangs.gang import Gang, Room
 from berth.scheduling.profile import Profile
@@ -40,6 +36,7 @@ class Gangs:
         self.by_key: dict[GroupKey, Gang] = {}
         self._by_member: dict[str, Gang] = {}
         self._by_finished: dict[str, Gang] = {}
+        self._with_rooms: dict[GroupKey, Gang] = {}
         self._changed: dict[GroupKey, None] = {}
 
     def mark_changed(self, key: GroupKey) -> None:
@@ -108,7 +105,7 @@ class Gangs:
             and uid not in self.ledger.placements
         ):
             self.keep_room(gang, pod, pod.node_name)
-        self.enqueue(gang)
+        self.enqueue(gang, self._queue.priority_of(str(gang.key)))
         self._drop_if_empty(gang)
 
     def see_finished(self, pod: Pod, *, succeeded: bool) -> None:
@@ -116,10 +113,11 @@ class Gangs:
         if key := group_of(pod):
             gang = self._by_finished[pod.uid] = self._gang(key)
             (gang.succeeded if succeeded else gang.failed)[pod.uid] = pod
-            self.enqueue(gang)
+            self.enqueue(gang, self._queue.priority_of(str(gang.key)))
 
     def lose_finished(self, uid: str) -> None:
         if gang := self._by_finished.pop(uid, None):
+            gang.earlier.discard(uid)
             del (gang.succeeded if uid in gang.succeeded else gang.failed)[uid]
             self.mark_changed(gang.key)
             self._drop_if_empty(gang)
@@ -157,8 +155,13 @@ class Gangs:
 
         @cache
         def band(gang: Gang) -> Band:
-            alive = gang.alive(self.promises.doomed)
-            return Band(str(gang.key), alive, len(alive) + gang.done() - gang.min_member)
+            doomed = self.promises.doomed
+            members = [p for p in gang.alive(()) if doomed.get(p.uid, math.inf) == math.inf]
+            # A success of another controller's may be left over from an earlier run.
+            ours = {pod.controller for pod in members}
+            done = sum(pod.controller in ours for pod in gang.successes())
+            surplus = len(gang.alive(doomed)) + done - gang.min_member
+            return Band(gang.key, members, surplus, is_binding=bool(self.assumed(gang)))
 
         return lambda pod: band(gang) if (gang := self.of(pod.uid)) and gang.manifest else None
 
@@ -176,7 +179,7 @@ class Gangs:
             members = [priority, queued]
         self._queue.add(Members(key, self.priority(gang, members), gang.key), retry=True)
 
-    # Room for members yet to come.
+    # Room for members yet to come. It is lifted whenever members are placed, so has no owners.
 
     def keep_room(self, gang: Gang, member: Pod, node: str) -> None:
         """The next review starts the clock, or gives the room up at once if nobody is to come."""
@@ -187,13 +190,17 @@ class Gangs:
         ):
             room = Room(node, member.requests, math.inf, member.uid)
             self.ledger.set_hold(self._hold(gang, len(gang.rooms), room))
-            gang.rooms = [*gang.rooms, room]
+            gang.rooms.append(room)
+            self._with_rooms[gang.key] = gang
 
     def set_rooms(self, gang: Gang, rooms: list[Room]) -> None:
         if rooms == gang.rooms:
             return
         self.lift_rooms(gang)
         before, gang.rooms = gang.rooms, rooms
+        self._with_rooms.pop(gang.key, None)
+        if rooms:
+            self._with_rooms[gang.key] = gang
         for number, room in enumerate(rooms):
             self.ledger.set_hold(self._hold(gang, number, room))
         members = (*gang.pending.values(), *gang.bound.values())
@@ -204,8 +211,21 @@ class Gangs:
         else:
             self.quotas.release(gang.key)
         if not {room[:2] for room in before} <= {room[:2] for room in rooms}:
-            self._queue.wake(DEPARTURE | Change.QUOTA)
+            self._queue.wake(DEPARTURE)
         self.mark_changed(gang.key)
+
+    def lift_rooms_below(self, priority: int, own: GroupKey | None) -> list[tuple[GroupKey, str]]:
+        lifted = []
+        for gang in self._with_rooms.values():
+            members = [pod.priority for pod in (*gang.pending.values(), *gang.bound.values())]
+            if gang.key == own or self.priority(gang, members or [0]) < priority:
+                self.lift_rooms(gang)
+                lifted += [(gang.key, room.node) for room in gang.rooms if gang.key != own]
+        return lifted
+
+    def give_up_room(self, key: GroupKey, node: str) -> None:
+        gang = self.by_key[key]
+        self.set_rooms(gang, [room for room in gang.rooms if room.node != node])
 
     def lift_rooms(self, gang: Gang) -> None:
         for number in range(len(gang.rooms)):
@@ -213,7 +233,7 @@ class Gangs:
 
     def _hold(self, gang: Gang, number: int, room: Room) -> Hold:
         stand_in = blank_stand_in(gang.key.namespace, gang.key.name, room.requests)
-        return Hold((gang.key, number), room.node, stand_in, _NOBODY, Offer(str(gang)), open=False)
+        return Hold((gang.key, number), room.node, stand_in, Nobody(), Offer(str(gang)), open=False)
 
     def _gang(self, key: GroupKey) -> Gang:
         self.mark_changed(key)
@@ -223,17 +243,3 @@ class Gangs:
         if not (gang.manifest or gang.pending or gang.bound or gang.succeeded or gang.failed):
             self.set_rooms(gang, [])
             del self.by_key[gang.key]
-
-
-@dataclass(frozen=True)
-class _Nobody:
-    """A gang's room is lifted whenever its members are placed, so it needs no owners."""
-
-    def anchor(self) -> Anchor:
-        return []
-
-    def include(self, pod: Pod, catalog: Catalog) -> bool:
-        return False
-
-
-_NOBODY = _Nobody()

@@ -56,6 +56,8 @@ class Gang:
     bound: dict[str, Pod] = field(default_factory=dict)
     succeeded: dict[str, Pod] = field(default_factory=dict)
     failed: dict[str, Pod] = field(default_factory=dict)
+    #: The UIDs of the finished members that are of an earlier run.
+    earlier: set[str] = field(default_factory=set)
 
     #: It has had its minimum, and has not started afresh since.
     established: bool = False
@@ -93,17 +95,26 @@ class Gang:
     def alive(self, doomed: Container[str]) -> list[Pod]:
         return [pod for pod in self.bound.values() if not pod.terminating and pod.uid not in doomed]
 
-    def done(self) -> int:
-        """The successes that count towards the minimum.
+    def successes(self) -> list[Pod]:
+        """Those that count towards the minimum."""
+        return [pod for uid, pod in self.succeeded.items() if uid not in self.earlier]
 
-        Those of a whole earlier run count only for more pods of the same controller, such as the
-        last few of a Job's completions. A new run starts all or nothing again.
+    def done(self) -> int:
+        return len(self.successes())
+
+    def notice_new_run(self) -> None:
+        """Members that have nothing to do with the finished ones start all or nothing again.
+
+        More pods of the same controller, such as the last few of a Job's completions, do not.
         """
-        if len(self.succeeded) < self.min_member or not self.pending:
-            return len(self.succeeded)
-        earlier = {pod.controller.uid for pod in self.succeeded.values() if pod.controller}
-        goes_on = any(p.controller and p.controller.uid in earlier for p in self.pending.values())
-        return len(self.succeeded) if goes_on else 0
+        if self.bound or not self.pending or not (successes := self.successes()):
+            return
+        finished = (*successes, *(p for p in self.failed.values() if p.uid not in self.earlier))
+        before = {pod.controller and pod.controller.uid for pod in finished}
+        now = {pod.controller and pod.controller.uid for pod in self.pending.values()}
+        # Pods with no controller can be told apart only by whether the earlier run was complete.
+        if not before & now or (before & now == {None} and len(successes) >= self.min_member):
+            self.earlier = {*self.succeeded, *self.failed}
 
     def __str__(self) -> str:
         return f"{self.key.namespace}/{self.key.name}"

@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from berth.api.pod import Pod
 from berth.api.pod_group import PREFERRED_TOPOLOGY_ANNOTATION, REQUIRED_TOPOLOGY_ANNOTATION
-from berth.api.quantity import PODS, format_each, parse_each, to_resources, total_of
+from berth.api.quantity import PODS, Resources, format_each, parse_each, to_resources, total_of
 from berth.api.template import scopes_of
 from berth.api.topology import Topology
-from berth.api.wire import describe
+from berth.api.wire import FrozenMap, describe
+from berth.ledger.ledger import Placement
 from berth.ledger.view import View
 from berth.plugins.protocols import UNSCHEDULABLE, Change
 from berth.plugins.reservation_terms import INVALID_ANNOTATION
@@ -42,41 +43,71 @@ class GangPlacer:
         uids = [pod.uid for pod in gang.alive(book.promises.doomed)] + book.assumed(gang)
         self._present = [self._ledger.placements[uid] for uid in uids]
         need = gang.min_member - len(self._present) - gang.done()
+        self._has_begun = gang.established or bool(self._present)
         # A gang that is running is no worse off for whatever can be added to it.
         self._need = max(min(need, len(members)) if gang.established else need, 1)
 
-    def place(self, now: float) -> Placed | Stuck:
+    def place(self, now: float, promised: Sequence[Placement]) -> Placed | Stuck:
         if diagnosis := self._not_eligible():
             return Stuck(diagnosis)
         try:
-            request = self._request()
+            request = replace(self._request(), promised=promised)
         except ValueError as error:
             return Stuck(Diagnosis(INVALID_ANNOTATION, str(error)))
-        gang, ledger = self._gang, self._ledger
-        with ledger.trial():
-            self._book.lift_rooms(gang)
-            outcome = place_together(ledger, request)
-            placed = (
-                self._members[: self._need]
-                if isinstance(outcome, Misfit)
-                else [p for p, _ in outcome]
-            )
-            wanted = self._wanted_ahead(placed)
-            if refusal := self._quota_refusal(wanted):
-                return Stuck(Diagnosis(QUOTA_EXCEEDED, refusal, wakes_on=Change.QUOTA))
+        until = math.ceil(now + self._book.settings.min_resources_lapse_after)
+        first = self._members[: self._need]
+        with self._ledger.trial():
+            self._book.lift_rooms(self._gang)
+            if not self._has_begun and (wanted := self._wanted_ahead(first)):
+                return self._place_with_room_ahead(replace(request, members=first), wanted, until)
+            outcome = place_together(self._ledger, request)
             if isinstance(outcome, Misfit):
-                return self._stuck(request, self._about_the_gang(outcome), wanted)
-            nodes = [*request.pinned, *(spot.node for _, spot in outcome)]
-            rooms, short = self._hold_ahead(replace(request, pinned=nodes), wanted, now)
-        if short and not gang.established:
-            amounts = ", ".join(f"{n} of {name}" for name, n in format_each(short).items())
-            summary = f"The members fit, but minResources is short by {amounts}."
-            causes = tuple(f"Insufficient {name}" for name in short)
-            wakes_on = Change.ROOM_FREED | Change.NODE_LABELS | Change.NODE_TAINTS
-            return self._stuck(
-                request, Diagnosis(UNSCHEDULABLE, summary, "", "", wakes_on, causes), wanted
-            )
+                return self._stuck(request, self._about_the_gang(outcome))
+            # What is left of the room ahead is held again, as far as it still can be.
+            wanted = self._wanted_ahead([pod for pod, _ in outcome])
+            rooms, _ = self._room_ahead(request, outcome, wanted, until)
         return Placed(outcome, rooms + self._still_kept(outcome))
+
+    def _place_with_room_ahead(
+        self, request: Request, wanted: dict[str, int], until: float
+    ) -> Placed | Stuck:
+        """The first members start only if the rest of `minResources` can be held beside them."""
+        like = self._members[0]
+        if refusal := self._book.quotas.refusal(
+            like.namespace, scopes_of(like), usage_of(wanted, {})
+        ):
+            return Stuck(Diagnosis(QUOTA_EXCEEDED, refusal, wakes_on=Change.QUOTA))
+        tries: list[tuple[list[Room], dict[str, int]]] = []
+
+        def leaves_the_room(fit: Fit) -> bool:
+            tries.append(self._room_ahead(request, fit, wanted, until))
+            return not tries[-1][1]
+
+        outcome = place_together(
+            self._ledger, replace(request, accept=leaves_the_room, promised=())
+        )
+        if not isinstance(outcome, Misfit):
+            return Placed(outcome, tries[-1][0])
+
+        # To make room, or to take what was made, that room has to be spelt out as members.
+        everyone = [*request.members, *room_ahead.as_members(like, wanted, str(self._gang.key))]
+        whole = replace(request, members=everyone, need=len(everyone))
+        if not isinstance(fit := place_together(self._ledger, whole), Misfit):
+            rooms = [
+                Room(spot.node, _without_pods(p.requests), until) for p, spot in fit if p.stands_in
+            ]
+            return Placed([(pod, spot) for pod, spot in fit if not pod.stands_in], rooms)
+        if not tries:
+            return self._stuck(whole, self._about_the_gang(outcome))
+        short = min((short for _, short in tries), key=lambda each: sum(each.values()))
+        amounts = ", ".join(f"{amount} of {name}" for name, amount in format_each(short).items())
+        diagnosis = Diagnosis(
+            UNSCHEDULABLE,
+            f"The members fit, but minResources is short by {amounts}.",
+            wakes_on=Change.ROOM_FREED | Change.NODE_LABELS | Change.NODE_TAINTS,
+            causes=tuple(f"Insufficient {name}" for name in short),
+        )
+        return self._stuck(whole, diagnosis)
 
     def _not_eligible(self) -> Diagnosis | None:
         gang, manifest = self._gang, self._gang.manifest
@@ -122,13 +153,9 @@ class GangPlacer:
         summary = f"Only {misfit.fitting} of the {self._need} members needed fit. For one more, "
         return misfit.diagnosis._replace(summary=summary + misfit.diagnosis.summary, preemption="")
 
-    def _stuck(self, request: Request, diagnosis: Diagnosis, wanted: dict[str, int]) -> Stuck:
+    def _stuck(self, request: Request, diagnosis: Diagnosis) -> Stuck:
         gang, members = self._gang, self._members
         assert gang.manifest is not None
-        if wanted and not gang.established:  # No victim is worth it unless that room comes too.
-            ahead = room_ahead.as_members(members[0], wanted, str(gang.key))
-            both = [*members[: self._need], *ahead]
-            request = replace(request, members=both, need=len(both))
         named = gang.manifest.spec.priority_class_name
         own_class = self._ledger.catalog.admission.priority_class(named) if named else None
         need = Need(
@@ -140,6 +167,7 @@ class GangPlacer:
             is_recorded=lambda pod, node: (
                 pod.stands_in or gang.pending[pod.uid].nominated_node == node
             ),
+            group=gang.key,
         )
         return Stuck(diagnosis, need)
 
@@ -147,7 +175,7 @@ class GangPlacer:
         """What is left of `minResources` once these are placed."""
         gang, holds = self._gang, self._ledger.holds
         assert gang.manifest is not None
-        if gang.established or self._present:
+        if self._has_begun:
             wanted = total_of(room.requests for room in gang.rooms if room.replaces is None)
         else:
             wanted = Counter(to_resources(parse_each(gang.manifest.spec.min_resources)))
@@ -158,22 +186,17 @@ class GangPlacer:
         del wanted[PODS]
         return dict(wanted - total_of(pod.requests for pod in placed)) if wanted else {}
 
-    def _quota_refusal(self, wanted: dict[str, int]) -> str:
-        if not wanted or self._gang.rooms:  # What is held only ever shrinks.
-            return ""
-        like = self._members[0]
-        return self._book.quotas.refusal(like.namespace, scopes_of(like), usage_of(wanted, {}))
-
-    def _hold_ahead(
-        self, request: Request, wanted: dict[str, int], now: float
+    def _room_ahead(
+        self, request: Request, fit: Fit, wanted: dict[str, int], until: float
     ) -> tuple[list[Room], dict[str, int]]:
+        """Return the room found in the members' domain, and what is still short."""
         if not wanted:
             return [], {}
-        within = Packer(self._ledger, request).layout().roomiest()[0] != EXCLUDED
+        beside = replace(request, pinned=[*request.pinned, *(spot.node for _, spot in fit)])
+        within = Packer(self._ledger, beside).layout().roomiest()[0] != EXCLUDED
         found, short = room_ahead.find_room(
             self._ledger, request.profile, self._members[0], wanted, within
         )
-        until = math.ceil(now + self._book.settings.min_resources_lapse_after)
         return [Room(node, requests, until) for node, requests in found.items()], short
 
     def _still_kept(self, fit: Fit) -> list[Room]:
@@ -186,6 +209,10 @@ class GangPlacer:
             else:
                 elsewhere += 1
         return kept[elsewhere:]
+
+
+def _without_pods(requests: Resources) -> Resources:
+    return FrozenMap((name, amount) for name, amount in requests.items() if name != PODS)
 
 
 def _annotated(members: Iterable[Pod]) -> Topology:

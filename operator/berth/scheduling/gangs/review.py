@@ -7,6 +7,7 @@ from berth.api.pod import Pod
 from berth.api.pod_group import CommunityManifest, GroupPhase, HeldRoom, PodGroupManifest
 from berth.api.quantity import parse_each, to_resources, total_of
 from berth.api.template import scopes_of
+from berth.scheduling.assuming import send_if_recorded
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.gangs.gang import Gang, Room
 from berth.scheduling.plan import Eviction
@@ -22,6 +23,7 @@ class GangReview:
 
     def __init__(self, cluster: Cluster, gang: Gang, now: float) -> None:
         self._cluster, self._book, self._gang, self._now = cluster, cluster.gangs, gang, now
+        gang.notice_new_run()
         self._alive = gang.alive(cluster.promises.doomed)
         self._have = len(self._alive) + gang.done()
 
@@ -38,7 +40,10 @@ class GangReview:
         elif gang.established and not self._have and not self._book.assumed(gang):
             gang.established = False  # It starts again, all or nothing.
             self._book.enqueue(gang)
-        due = [self._watch_binding(), self._watch_timeout(), self._trim_rooms()]
+        self._finish_preemption()
+        due = [self._watch_timeout()]
+        send_if_recorded(self._cluster, gang)
+        due += [self._watch_binding(), self._trim_rooms()]
         return min((moment for moment in due if moment is not None), default=None)
 
     def _resume(self) -> None:
@@ -58,7 +63,6 @@ class GangReview:
         else:
             gang.established = bool(self._have) and gang.binding_since is None
             self._book.set_rooms(gang, self._plausible(record.held) if self._alive else [])
-        self._finish_preemption()
 
     def _plausible(self, held: list[HeldRoom]) -> list[Room]:
         """A tenant can write the annotation, so it is believed only where Berth could have."""
@@ -88,7 +92,7 @@ class GangReview:
         return rooms if is_plausible else []
 
     def _finish_preemption(self) -> None:
-        """Berth was stopped after it had marked more members than the gang can spare."""
+        """More members are marked than the gang can spare: a kill, or a delete that failed."""
         marked = [pod for pod in self._alive if pod.marked_by in self._book.profiles]
         if marked and len(marked) > self._have - self._gang.min_member:
             self._evict(self._alive)
@@ -105,6 +109,7 @@ class GangReview:
         being_undone = any(not pod.terminating for pod in gang.bound.values()) and not self._alive
         if not (self._alive or in_flight or being_undone):
             gang.binding_since = None
+            self._book.mark_changed(gang.key)  # Its timeout runs again.
             return None
         if now < (undo_at := gang.binding_since + self._repair_time()):
             return undo_at
@@ -172,7 +177,7 @@ class GangReview:
             self._cluster.bind_failed(bind.pod.uid, why, self._now)
 
     def _evict(self, pods: list[Pod]) -> None:
-        self._cluster.promises.doomed |= {pod.uid: self._now for pod in pods}
+        self._cluster.promises.doom(pods, self._now)
         ours = next(
             (pod.scheduler_name for pod in pods if pod.scheduler_name in self._book.profiles),
             next(iter(self._book.profiles)),

@@ -65,10 +65,9 @@ def _gather(
     nodes = ledger.nodes
     usable = usable & (nodes.free[PODS] > 0)
     free = {name: np.maximum(nodes.free[name], 0) * usable for name in wanted}
-    short = {name: n - int(free[name].sum(dtype=float)) for name, n in wanted.items()}
-    if short := {name: n for name, n in short.items() if n > 0}:
-        return {}, short
-    left, found = dict(wanted), dict[str, dict[str, int]]()
+    left = {name: min(n, int(free[name].sum(dtype=object))) for name, n in wanted.items()}
+    short = {name: n - left[name] for name, n in wanted.items() if n > left[name]}
+    left, found = {name: n for name, n in left.items() if n}, dict[str, dict[str, int]]()
     while left:
         shares = np.array([np.minimum(free[name] / n, 1) for name, n in left.items()])
         row = int(shares.min(axis=0).argmax())
@@ -86,4 +85,4 @@ def _gather(
         left = {name: n for name, n in left.items() if n}
     return {
         node: FrozenMap((k, n) for k, n in each.items() if n) for node, each in found.items()
-    }, {}
+    }, short

@@ -45,7 +45,7 @@ def _phase(gang: Gang) -> GroupPhase:
     if gang.binding_since is not None:
         return GroupPhase.BINDING
     if not gang.pending and not gang.bound:
-        if len(gang.succeeded) >= gang.min_member:
+        if gang.done() >= gang.min_member:
             return GroupPhase.FINISHED
         if gang.failed:
             return GroupPhase.FAILED

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from berth.api.pod import Pod
 from berth.api.quantity import total_of
+from berth.api.taints import untolerated
 from berth.api.wishes import wishes_of
 from berth.ledger.ledger import Ledger
 from berth.scheduling.reservations.terms import Terms
@@ -32,6 +33,8 @@ def _would_accept(pod: Pod, terms: Terms) -> bool:
     try:
         wishes = wishes_of(pod)
     except ValueError:
+        return False
+    if untolerated(terms.offer.taints, wishes.tolerations):
         return False
     size = terms.stand_in.requests
     return wishes.name in ("", terms.offer.name) and all(

@@ -188,15 +188,39 @@ class Reservations:
         if terms and terms.spec.allocate_once:
             # An assumed consumer shuts the hold, but its bind may yet fail.
             slot.spent |= any(pod.node_name and pod.uid not in slot.adopted for pod in consumers)
-        if not terms or not slot.node or slot.spent:
+        if not slot.node or slot.spent:
             self._release(slot)
             return
-        self._adopted |= dict.fromkeys(slot.adopted, slot.key)
+        for uid in slot.adopted:
+            self._adopted[uid] = slot.key
+            if (adopted := placements.get(uid)) and adopted.node == slot.node:
+                self.ledger.set_pod(adopted.pod, slot.node, slot.key)
         self._put(slot.key, booking.hold(slot, slot.node))
+        if not terms:
+            return
+        consumers = [placements[uid].pod for uid in self.ledger.consumers(slot.key, slot.node)]
         used = total_of(pod.requests for pod in consumers)
         limits = {} if consumers else terms.template.limits
         usage = usage_of(unused(terms.stand_in.requests, used), limits)
         self.quotas.charge(slot.key, terms.stand_in.namespace, terms.template.scopes, usage)
+
+    def scale_down(self, booking: Booking, replicas: int) -> None:
+        """The ledger must be complete, or a slot that is in use could be taken for an idle one."""
+
+        def worth(slot: Slot) -> tuple[bool, ...]:
+            in_use = bool(slot.node and self.ledger.consumers(slot.key, slot.node))
+            return (
+                in_use and not slot.spent,
+                slot.spent,
+                bool(slot.node),
+                slot.stranded_since is None,
+            )
+
+        if len(slots := booking.staying()) > replicas:
+            for slot in sorted(slots, key=worth, reverse=True)[replicas:]:
+                slot.leaving = True
+            self._follow_record(booking, resync=True)
+            self.enqueue(booking, retry=True)
 
     def lose(self, booking: Booking, slot: Slot) -> None:
         self._release(slot)
@@ -208,7 +232,7 @@ class Reservations:
         wants_a_node = any(slot.node is None or slot.moving for slot in booking.staying())
         if not wants_a_node:
             booking.diagnosis = None
-        may_place = booking.ours and not booking.fault and not booking.expired
+        may_place = booking.ours and not (booking.fault or booking.expired or booking.terminating)
         if wants_a_node and may_place and booking.terms:
             self._queue.add(Slots(booking.uid, booking.terms.stand_in.priority), retry=retry)
         else:
@@ -236,25 +260,9 @@ class Reservations:
         self._by_controller.discard(booking.uid)
         if terms.owners.by_controller:
             self._by_controller.add(booking.uid)
-        if booking.ours:
-            self._scale(booking, terms.spec.replicas)
         booking.diagnosis = None
-
-    def _scale(self, booking: Booking, replicas: int) -> None:
-        def worth(slot: Slot) -> tuple[bool, ...]:
-            in_use = bool(slot.node and self.ledger.consumers(slot.key, slot.node))
-            return (
-                in_use and not slot.spent,
-                slot.spent,
-                bool(slot.node),
-                slot.stranded_since is None,
-            )
-
-        slots = booking.staying()
-        for _ in range(replicas - len(slots)):
+        for _ in range(terms.spec.replicas - len(booking.staying()) if booking.ours else 0):
             booking.add_slot()
-        for slot in sorted(slots, key=worth, reverse=True)[replicas:]:
-            slot.leaving = True
 
     def _follow_record(self, booking: Booking, *, resync: bool) -> None:
         recorded = {s.id: s.node_name for s in booking.stored.slots if s.state is SlotState.HELD}
@@ -306,7 +314,7 @@ class Reservations:
             self._queue.wake(Change.HOLD_OPENED | (Change.NOTHING if looks_the_same else DEPARTURE))
         else:
             self.ledger.remove_hold(key)
-            self._queue.wake(DEPARTURE | Change.HOLD_OPENED | Change.QUOTA)
+            self._queue.wake(DEPARTURE | Change.HOLD_OPENED)
 
     def _stop_awaiting(self, booking: Booking) -> None:
         if booking.terms and (awaited := self._awaited.get(booking.terms.owners)):

@@ -7,8 +7,9 @@ from berth.api.meta import parse_timestamp
 from berth.api.pod import Pod
 from berth.api.quantity import PODS, Resources, parse_each, to_resources
 from berth.api.reservation import ReservationManifest, ReservationStatus, SlotKey, SlotState
+from berth.api.template import blank_stand_in
 from berth.api.wire import EMPTY, FrozenMap, Labels
-from berth.ledger.holds import Hold
+from berth.ledger.holds import Hold, Nobody, Offer
 from berth.scheduling.diagnosis import Diagnosis
 from berth.scheduling.reservations.terms import Terms
 
@@ -26,7 +27,7 @@ class Slot:
     spent: bool = False
     #: It had a node, which was deleted.
     lost: bool = False
-    #: Since when it has been unused on a node that its owners could not use.
+    #: Set while its owners could not use its node: since when it has also been unused.
     stranded_since: float | None = None
     #: It has been stranded for so long that it wants another node.
     moving: bool = False
@@ -89,6 +90,10 @@ class Booking:
         return self.manifest.status or _NO_STATUS
 
     @property
+    def terminating(self) -> bool:
+        return self.manifest.metadata.deletion_timestamp is not None
+
+    @property
     def deadline(self) -> float | None:
         return self.terms.spec.deadline(self.available_since) if self.terms else None
 
@@ -122,8 +127,13 @@ class Booking:
         return replace(self.terms.stand_in, uid=slot.uid)
 
     def hold(self, slot: Slot, node: str) -> Hold:
-        assert self.terms is not None
-        closing = self.expired or slot.leaving or self.manifest.metadata.deletion_timestamp
+        if self.terms is None:  # The spec cannot be read, so the status says what is held.
+            meta = self.manifest.metadata
+            room = blank_stand_in(meta.namespace, meta.name, self.size or EMPTY)
+            return Hold(
+                slot.key, node, room, Nobody(), Offer(f"{meta.namespace}/{meta.name}"), open=False
+            )
+        closing = self.expired or slot.leaving or self.terminating
         return Hold(
             slot.key,
             node,

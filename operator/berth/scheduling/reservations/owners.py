@@ -7,7 +7,6 @@ from berth.api.meta import Metadata, OwnerReference
 from berth.api.owners import ControllerReference, Owner
 from berth.api.pod import Pod
 from berth.api.selectors import Selector
-from berth.api.wire import Labels
 from berth.api.wishes import wishes_of
 from berth.ledger.catalog import Catalog
 from berth.ledger.holds import lineage_tag, name_tag
@@ -77,15 +76,15 @@ class ReservationOwners:
 
     home: str
     entries: frozenset[_Entry]
-    #: The Reservation's name and labels, if an entry reaches into other namespaces.
-    known_as: tuple[str, Labels] | None
+    #: NAMESPACE/NAME, if an entry reaches into other namespaces.
+    known_as: str | None
 
     @classmethod
     def of(cls, reservation: Metadata, owners: list[Owner]) -> Self:
         home = reservation.namespace
         entries = frozenset(_Entry.of(owner, home) for owner in owners)
         stays_home = all(entry.namespaces == {home} for entry in entries)
-        return cls(home, entries, None if stays_home else (reservation.name, reservation.labels))
+        return cls(home, entries, None if stays_home else f"{home}/{reservation.name}")
 
     @property
     def by_controller(self) -> bool:
@@ -100,17 +99,10 @@ class ReservationOwners:
         )
 
     def _is_asked_for(self, pod: Pod) -> bool:
-        """Or one tenant could draw another's pods onto a node of its choosing."""
-        assert self.known_as is not None
-        name, labels = self.known_as
+        """Only by name. Any tenant can give a Reservation the labels that another's pods select,
+        and would then draw them onto a node of its choosing.
+        """
         try:
-            wishes = wishes_of(pod)
+            return wishes_of(pod).name == self.known_as
         except ValueError:
             return False
-        if wishes.name:
-            return wishes.name == f"{self.home}/{name}"
-        requirements = list(wishes.selector.requirements)
-        for term in wishes.terms or ():
-            requirements += term.match_expressions + term.match_fields
-        found = labels | {"metadata.name": name}
-        return any(each.key in found and each.accepts(found[each.key]) for each in requirements)

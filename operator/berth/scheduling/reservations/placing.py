@@ -6,12 +6,14 @@ that comes back is of use; unless the whole topology domain is gone, and all mus
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from berth.api.pod import Pod
 from berth.api.quantity import total_of
 from berth.api.reservation import ADOPTION_REQUIRED_LABEL
 from berth.api.wire import FrozenMap, text_map
+from berth.ledger.ledger import Placement
 from berth.plugins.protocols import Change
 from berth.scheduling.attempt import Attempt, Spot
 from berth.scheduling.changes import DEPARTURE
@@ -25,15 +27,17 @@ from berth.scheduling.units import Need, Stuck
 
 
 class SlotPlacer:
-    def __init__(self, book: Reservations, booking: Booking, waiting: Iterable[Pod]) -> None:
-        """`waiting` are the pods that have no node yet."""
+    def __init__(
+        self,
+        book: Reservations,
+        booking: Booking,
+        waiting: Iterable[Pod],
+        promised: Sequence[Placement],
+    ) -> None:
+        """`waiting` are the pods that have no node yet, and `promised` is as in `Request`."""
         assert booking.terms is not None
-        self._book, self._booking, self._terms, self._waiting = (
-            book,
-            booking,
-            booking.terms,
-            waiting,
-        )
+        self._book, self._booking, self._terms = book, booking, booking.terms
+        self._waiting, self._promised = waiting, promised
         self._ledger = book.ledger
         self._profile = book.profiles[booking.manifest.scheduler_name]
         self._topology = self._terms.spec.topology or ANYWHERE
@@ -51,24 +55,27 @@ class SlotPlacer:
         moves_whole = self._topology.required and not self._pinned
         batches = [displaced] if moves_whole else [[slot] for slot in displaced]
         for batch in filter(None, [*batches, new]):
-            if stuck := self._place(batch, now):
+            stuck = self._place(batch, now, adopting=self._terms.spec.pre_allocation)
+            if stuck and self._terms.spec.pre_allocation:  # An adoption may have fixed the domain.
+                stuck = self._place(batch, now, adopting=False)
+            if stuck:
                 return stuck
         return None
 
-    def _place(self, slots: list[Slot], now: float) -> Stuck | None:
+    def _place(self, slots: list[Slot], now: float, *, adopting: bool) -> Stuck | None:
         ledger, booking = self._ledger, self._booking
         with ledger.trial():
             for slot in slots:  # A slot that is moving must not repel its own replacement.
                 ledger.remove_hold(slot.key)
-            adopted = self._adopt(slots) if self._terms.spec.pre_allocation else {}
+            adopted = self._adopt(slots) if adopting else {}
             if refusal := self._quota_refusal(slots, adopted):
                 return Stuck(Diagnosis(QUOTA_EXCEEDED, refusal, wakes_on=Change.QUOTA))
             nodes = {slot: pods[0].node_name for slot, pods in adopted.items()}
             if rest := [slot for slot in slots if slot not in adopted]:
                 found = self._find_nodes(rest, [*self._pinned, *nodes.values()])
                 if isinstance(found, Stuck):
-                    # Slots that still have a node, or running owners, evict nobody.
-                    has_room = adopted or any(slot.moving for slot in slots)
+                    # A slot that still has a node evicts nobody.
+                    has_room = any(slot.moving for slot in slots)
                     return Stuck(found.diagnosis) if has_room else found
                 nodes |= found
             notes = {slot: self._annotations(node) for slot, node in nodes.items()}
@@ -82,8 +89,6 @@ class SlotPlacer:
             slot.node, slot.lost, slot.annotations = node, False, notes[old]
             slot.waiting_on = None
             slot.adopted = tuple(pod.uid for pod in adopted.get(old, ()))
-            for pod in adopted.get(old, ()):
-                ledger.set_pod(pod, node, slot.key)
             placed.append(slot)
         self._pinned += nodes.values()
         if booking.available_since is None:
@@ -106,7 +111,15 @@ class SlotPlacer:
             self._ledger.set_hold(booking.hold(slot_of[pod.uid], spot.node))
 
         members = list(map(booking.member, slots))
-        request = Request(members, len(members), self._profile, put, self._topology, pinned)
+        request = Request(
+            members,
+            len(members),
+            self._profile,
+            put,
+            self._topology,
+            pinned,
+            promised=self._promised,
+        )
         outcome = place_together(self._ledger, request)
         if not isinstance(outcome, Misfit):
             return {slot_of[pod.uid]: spot.node for pod, spot in outcome}
@@ -123,13 +136,16 @@ class SlotPlacer:
         )
         return Stuck(outcome.diagnosis._replace(summary=summary, preemption=""), need)
 
+    @cached_property
+    def _adoptable(self) -> Iterator[list[Pod]]:
+        """Each is offered once, however many batches there are."""
+        return iter(adoptable(self._ledger, self._terms))
+
     def _adopt(self, slots: list[Slot]) -> dict[Slot, list[Pod]]:
         """Enter in the ledger each slot that can be laid over running owners."""
         ledger, adopted = self._ledger, dict[Slot, list[Pod]]()
         home = self._pinned[:1]
-        for pods in adoptable(ledger, self._terms):
-            if len(adopted) == len(slots):
-                break
+        for pods in self._adoptable:
             slot, node = slots[len(adopted)], pods[0].node_name
             with ledger.trial():
                 for pod in pods:
@@ -141,6 +157,8 @@ class SlotPlacer:
                         ledger.set_pod(pod, node, slot.key)
                     ledger.commit()
                     adopted[slot], home = pods, [node]
+            if len(adopted) == len(slots):
+                break
         return adopted
 
     def _share_required_labels(self, names: list[str]) -> bool:
@@ -159,14 +177,16 @@ class SlotPlacer:
         waiting = (
             [p] for p in self._waiting if p.namespace == namespace and owners.include(p, catalog)
         )
-        wanted = Counter[str]()
+        one = usage_of(template.stand_in.requests, template.limits)
+        wanted, credit = Counter[str](), Counter[str]()
         for slot in slots:
             if not slot.moving:  # That one is counted as held already.
-                pods = adopted.get(slot) or next(waiting, [])
-                used = total_of(pod.requests for pod in pods)
-                left = Counter(template.stand_in.requests) - used
-                wanted += usage_of(left, {} if pods else template.limits)
-        return quotas.refusal(namespace, template.scopes, wanted)
+                wanted += one
+                if pods := adopted.get(slot) or next(waiting, []):
+                    credit += one & usage_of(total_of(p.requests for p in pods), template.limits)
+        return quotas.unspecified(namespace, template.scopes, one) or quotas.refusal(
+            namespace, template.scopes, wanted, credit
+        )
 
     def _annotations(self, node: str) -> FrozenMap[str]:
         merged: dict[str, str] = {}

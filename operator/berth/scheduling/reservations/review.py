@@ -18,6 +18,7 @@ def review(book: Reservations, booking: Booking, now: float) -> float | None:
             book.sync(booking, slot)
         book.enqueue(booking)
         return None
+    book.scale_down(booking, booking.terms.spec.replicas)
     if booking.available_since is None and not booking.slots:  # There is nothing to wait for.
         booking.available_since = math.ceil(now)
     due = [*_look_at_nodes(book, booking, now), booking.deadline]
@@ -30,18 +31,25 @@ def _look_at_nodes(book: Reservations, booking: Booking, now: float) -> list[flo
     if not slots or booking.terms is None:
         return []
     profile = book.profiles[booking.manifest.scheduler_name]
-    usable = Attempt(ledger, booking.terms.stand_in, profile).passing_static()
+    attempt = Attempt(ledger, booking.terms.stand_in, profile)
+    usable, checked = attempt.passing_static(), attempt.checked_requests()
+    for name, amount in checked.items():  # Its GPUs may have failed.
+        usable &= ledger.nodes.allocatable[name] >= amount
     due, changed = [], False
     for slot in slots:
         assert slot.node is not None
         row, was_moving = ledger.nodes.row_of[slot.node], slot.moving
-        if usable[row] or (ledger.nodes.present[row] and ledger.consumers(slot.key, slot.node)):
+        if usable[row]:
             slot.stranded_since, slot.moving = None, False
         elif not ledger.nodes.present[row]:
             book.lose(booking, slot)
             changed = True
         else:
-            slot.stranded_since = now if slot.stranded_since is None else slot.stranded_since
+            if ledger.consumers(slot.key, slot.node):  # It stays with them; only the status tells.
+                slot.stranded_since, slot.moving = math.inf, False
+                changed |= was_moving
+                continue
+            slot.stranded_since = min(now, slot.stranded_since or now)
             moves_at = slot.stranded_since + book.settings.move_after
             slot.moving = now >= moves_at
             due += [] if slot.moving else [moves_at]

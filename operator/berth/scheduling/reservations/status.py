@@ -24,7 +24,11 @@ def reservation_status(booking: Booking, ledger: Ledger, now: float) -> Reservat
     )
     consumers = sorted((pod for pod in drawing if pod.node_name), key=lambda pod: pod.uid)
     used = total_of(pod.requests for pod in consumers)
-    size = {name: terms.stand_in.requests[name] for name in terms.resources} if terms else {}
+    size = (
+        {name: terms.stand_in.requests[name] for name in terms.resources}
+        if terms
+        else _stored_size(booking)
+    )
 
     phase = _phase(booking, slots)
     scheduled = _scheduled(booking, slots)
@@ -34,7 +38,7 @@ def reservation_status(booking: Booking, ledger: Ledger, now: float) -> Reservat
         node_name=slots[0].node if len(slots) == 1 else None,
         replicas=len(placed),
         slots=[_slot(booking, slot) for slot in slots if slot.node or slot.lost or slot.waiting_on],
-        slot_size=None if since is None or not terms else format_each(size),
+        slot_size=None if since is None else format_each(size),
         next_slot=booking.next_slot if since is not None else 0,
         available_since=None if since is None else timestamp(since),
         ended_at=timestamp(now) if phase in (Phase.SUCCEEDED, Phase.FAILED) else None,
@@ -47,6 +51,14 @@ def reservation_status(booking: Booking, ledger: Ledger, now: float) -> Reservat
         owner_count=len(consumers),
         conditions=conditions(verdicts, booking.stored.conditions, booking.manifest.metadata, now),
     )
+
+
+def _stored_size(booking: Booking) -> dict[str, int]:
+    return {
+        name: n
+        for name, n in (booking.size or {}).items()
+        if name in (booking.stored.slot_size or {})
+    }
 
 
 def _phase(booking: Booking, slots: list[Slot]) -> Phase:
@@ -106,7 +118,10 @@ def _ready(
         return Verdict(False, "Succeeded", "Every slot has been used")
     if phase is Phase.FAILED:
         return Verdict(False, "Expired", "Its time is up, and the room has been released")
-    if booking.fault:
+    if booking.terminating:
+        return Verdict(False, "Terminating", "It is being deleted, and takes no new consumers")
+    # What admission would refuse today does not unmake what is held.
+    if booking.fault and not (booking.terms and booking.fault == booking.terms.template.refusal):
         return Verdict(False, "InvalidSpec", booking.fault)
     if scheduled is None or not scheduled.holds:
         return scheduled
@@ -115,7 +130,7 @@ def _ready(
     if stranded := [slot for slot in slots if slot.stranded_since is not None]:
         message = (
             f"{len(stranded)} slot(s) are on nodes that their owners cannot use, such as "
-            f"{stranded[0].node}, and will be moved. "
+            f"{stranded[0].node}. One that is unused is moved. "
         )
         why = booking.diagnosis.summary if booking.diagnosis else ""
         return Verdict(False, "NodeUnusable", (message + why).strip())

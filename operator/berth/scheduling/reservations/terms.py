@@ -50,7 +50,7 @@ class Terms(NamedTuple):
         `size` is that of the slots already placed: no change to a LimitRange may resize them.
         """
         meta, spec = manifest.metadata, ReservationSpec.model_validate(manifest.spec)
-        spec.deadline(0)
+        spec.deadline(0)  # It raises if the ttl cannot be read.
         template = read_template(spec.template, meta, admission)
         if size is not None:
             template = template._replace(stand_in=replace(template.stand_in, requests=size))

@@ -51,10 +51,7 @@ class Clearing:
         settled = 0
         freeable = self._ledger.nodes.used_below(self._toll.ceiling)
         attempt = Attempt(self._ledger, pod, self._profile, View(self._ledger, pod, freeable))
-        # The profile may ignore some resources.
-        needs = {
-            each.resource: pod.requests[each.resource] for each in attempt.limits() if each.resource
-        }
+        needs = attempt.checked_requests()
         for rows in self._candidates(attempt, needs, freeable):
             estimates = [self._estimate(pod, needs, row, copies) for row in rows.tolist()]
             for estimate in sorted(filter(None, estimates), key=lambda each: each.cost):

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from berth.api.pod import Pod
 from berth.ledger.ledger import Ledger, Placement
 from berth.ledger.table import Floats
-from berth.scheduling.attempt import EXCLUDED, Attempt, Spot
+from berth.scheduling.attempt import Attempt, Spot
 from berth.scheduling.profile import Profile
 from berth.scheduling.room.clearing import Clearing
 from berth.scheduling.room.tolls import Cost, Toll
-from berth.scheduling.together import Packer, Request
+from berth.scheduling.together import Packer, Request, enter_if_allowed
 
 # Domains are compared until about this many members and victims have been weighed.
 _EFFORT = 400
@@ -26,14 +26,12 @@ class RoomPlan(NamedTuple):
 
 def plan_room(ledger: Ledger, request: Request, new_toll: Callable[[], Toll]) -> RoomPlan | None:
     """The cheapest plan found in which all the members that are needed fit."""
+    if not ledger.nodes.count:
+        return None
     request = replace(request, put=None)
     packer = Packer(ledger, request, ledger.nodes.used_below(new_toll().ceiling))
-    domains = list(packer.layout().fitting(request.need))
-    if len(domains) > 1:  # Begin where most of the room is free already.
-        free = Packer(ledger, request).free_copies()
-        # It is a stable sort, so among equals the finest and tightest domain stays first.
-        domains.sort(key=lambda ranks: -free[ranks != EXCLUDED].sum())
-
+    # Begin where most of the room is free already.
+    domains = packer.layout().fitting(request.need, emptiest=Packer(ledger, request).free_copies())
     best: RoomPlan | None = None
     effort = 0
     for ranks in domains:
@@ -60,12 +58,9 @@ def plan_room(ledger: Ledger, request: Request, new_toll: Callable[[], Toll]) ->
 
 
 def would_fit(ledger: Ledger, profile: Profile, places: Iterable[Placement]) -> bool:
-    """Whether the members pass every filter in these places, entered in order. Call in a fork."""
-    for pod, node, hold, _ in places:
-        if not Attempt(ledger, pod, profile).allows(Spot(node, hold)):
-            return False
-        ledger.set_pod(pod, node, hold)
-    return True
+    """Whether the members fit in these places, entered in order. Call in a fork."""
+    fit = [(each.pod, Spot(each.node, each.hold)) for each in places]
+    return enter_if_allowed(ledger, Request((), 0, profile), fit)
 
 
 class _SecondLook:
@@ -99,7 +94,8 @@ class _SecondLook:
     def reprieve(self, toll: Toll) -> list[Placement]:
         """Return the victims that are still needed. A gang that is broken goes whole."""
         by_importance = sorted(self._victims, key=lambda each: -each.pod.priority)
-        return [v for v in by_importance if toll.is_in_gang(v.pod) or not self._spare(v)]
+        fated = toll.in_broken_gangs([each.pod for each in self._victims])
+        return [each for each in by_importance if each.pod.uid in fated or not self._spare(each)]
 
     def _spare(self, victim: Placement) -> bool:
         ledger, places = self._ledger, self._places

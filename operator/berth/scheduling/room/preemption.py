@@ -1,10 +1,13 @@
 """Preemption: promise the room, wait for that to be on record, and only then evict."""
 
 import math
+import sys
 from collections.abc import Callable
+from typing import Protocol
 
 from berth.api.config import PreemptionSettings
 from berth.api.pod import Pod
+from berth.api.pod_group import GroupKey, group_of
 from berth.api.quantity import PODS
 from berth.ledger.ledger import Ledger
 from berth.scheduling.plan import Eviction
@@ -18,51 +21,64 @@ _LOOK_AROUND_EVERY = 5.0
 _BIND_TIME = 0.5
 
 
+class Gangs(Protocol):
+    """What preemption needs to know of gangs."""
+
+    def bands(self) -> Callable[[Pod], Band | None]: ...
+
+    def lift_rooms_below(self, priority: int, own: GroupKey | None) -> list[tuple[GroupKey, str]]:
+        """Call in a fork. Return the gang and node of each lifted room that is not its own."""
+
+    def give_up_room(self, key: GroupKey, node: str) -> None: ...
+
+
 class Preemption:
     def __init__(
-        self,
-        ledger: Ledger,
-        promises: Promises,
-        bands: Callable[[], Callable[[Pod], Band | None]],
-        settings: PreemptionSettings,
+        self, ledger: Ledger, promises: Promises, gangs: Gangs, settings: PreemptionSettings
     ) -> None:
-        """`bands` gives a lookup of running gangs that is good for one turn."""
-        self._ledger, self._promises, self._bands, self._settings = (
-            ledger,
-            promises,
-            bands,
-            settings,
-        )
+        self._ledger, self._promises = ledger, promises
+        self._gangs, self._settings = gangs, settings
 
     def plan(self, key: str, need: Need, now: float) -> Promise | None:
-        """Promises to units of a lower priority give way, even to one that may not evict."""
+        """Room that is only kept for those of a lower priority gives way even to a unit that may
+        not evict.
+        """
         ledger, promises = self._ledger, self._promises
         outranked = [each for each in promises.by_key.values() if each.priority < need.priority]
-        if not outranked and not ledger.nodes.used_below(need.priority)(PODS).any():
-            return None
-        band_of = self._bands()
-        with ledger.trial():
+        has_victims = ledger.nodes.used_below(need.priority)(PODS).any()
+        for promise in outranked:  # With it go the victims that it has only chosen.
+            promises.lift(promise.key)
+        try:
+            with ledger.trial():
+                rooms = self._gangs.lift_rooms_below(need.priority, need.group)
+                if not (outranked or rooms or has_victims):
+                    return None
+                band_of = self._gangs.bands()
+                plan = plan_room(ledger, need.request, lambda: self._toll(need, band_of, now))
+        finally:
             for promise in outranked:
-                for uid in promise.places:
-                    ledger.remove_pod(uid)
-            plan = plan_room(ledger, need.request, lambda: self._toll(need, band_of, now))
+                promises.put(promise)
         if plan is None:
             return None
         nodes = {place.node for place in plan.places.values()}
-        displaced = [
-            each for each in outranked if any(p.node in nodes for p in each.places.values())
-        ]
-        if not displaced and not self._may_evict(need):
+        displaced = [p for p in outranked if any(each.node in nodes for each in p.places.values())]
+        rooms = [(group, node) for group, node in rooms if node in nodes]
+        if not (displaced or rooms or self._may_evict(need)):
             return None  # It would only be waiting for pods that are leaving, as any pod may.
         for promise in displaced:
             promises.revoke(promise.key)
+        for group, node in rooms:
+            self._gangs.give_up_room(group, node)
         return Promise(key, need.priority, is_claim=False, places=plan.places, victims=plan.victims)
 
     def still_holds(self, promise: Promise, need: Need, now: float) -> bool:
         """Whether the unit will fit there once those that are leaving, or are to, have gone."""
         ledger, toll = self._ledger, self._toll(need, lambda _: None, now)
         promise.victims = [each for each in promise.victims if each.uid in ledger.placements]
+        if any(map(group_of, promise.victims)):
+            return False  # What a gang can spare may have changed, so choose again before evicting.
         with ledger.trial():
+            self._gangs.lift_rooms_below(-sys.maxsize, need.group)
             for victim in promise.victims:
                 ledger.remove_pod(victim.uid)
             for node in {place.node for place in promise.places.values()}:
@@ -76,7 +92,7 @@ class Preemption:
         if not promise.victims or not all(need.is_recorded(p.pod, p.node) for p in members):
             return None
         victims, promise.victims = promise.victims, []
-        self._promises.doomed |= {victim.uid: now for victim in victims}
+        self._promises.doom(victims, now)
         return Eviction(victims, need.request.profile.name, need.preemptor)
 
     def worth_trying_again_at(self, need: Need, now: float) -> float:
@@ -86,15 +102,16 @@ class Preemption:
         return now + _BIND_TIME if on_their_way and self._may_evict(need) else math.inf
 
     def next_look(self, promise: Promise, now: float) -> float:
-        """At once if nobody is in the way, and otherwise no later than when a victim is stuck."""
+        """No later than when a victim is stuck. If nobody is in the way: at once, but only once."""
         nodes = {place.node for place in promise.places.values()}
         neighbours = (each.pod for node in nodes for each in self._ledger.pods_on(node))
         waits = [
-            until
-            for pod in neighbours
-            if (until := self._promises.awaited_until(pod, now) or 0) > now
+            until for pod in neighbours if (until := self._promises.awaited_until(pod) or 0) > now
         ]
-        return min([*waits, now + _LOOK_AROUND_EVERY]) if waits else now
+        if not waits and not promise.was_ripe:
+            promise.was_ripe = True
+            return now
+        return min([*waits, now + _LOOK_AROUND_EVERY])
 
     def _may_evict(self, need: Need) -> bool:
         return need.may_preempt and self._settings.enabled
@@ -107,4 +124,5 @@ class Preemption:
             need.priority,
             now,
             may_evict=self._may_evict(need),
+            own_group=need.group,
         )

@@ -6,16 +6,17 @@ preemptor who discounts the same leavers still finds the first one there.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from berth.api.config import PreemptionSettings
 from berth.api.pod import Pod
 from berth.ledger.ledger import Ledger, Placement
 from berth.scheduling.changes import DEPARTURE
-from berth.scheduling.queue import Queue
+from berth.scheduling.queue import SWEEP_INTERVAL, Queue
 
-# An eviction that never took effect is forgotten after this long, and may then be tried again.
-_FORGIVEN_AFTER = 300.0
+# A pod that could not be evicted is not chosen again for this long.
+_SPARED_FOR = 300.0
 
 
 @dataclass(eq=False)
@@ -28,6 +29,8 @@ class Promise:
     places: dict[str, Placement] = field(default_factory=dict)
     #: Chosen, and to be evicted once the promise is on record.
     victims: list[Pod] = field(default_factory=list)
+    #: Whether a turn has already found nobody left in its way.
+    was_ripe: bool = False
     #: Of a claim: the least that has been short so far, and since when.
     shortfall: float = math.inf
     progress_at: float = 0
@@ -43,6 +46,9 @@ class Promises:
         self._key_of: dict[str, str] = {}
         #: Pods that Berth has chosen to evict, and when it asked; infinity if it has yet to.
         self.doomed: dict[str, float] = {}
+        #: Pods that could not be evicted, and until when they are passed over.
+        self.spared: dict[str, float] = {}
+        self._next_sweep = 0.0
 
     def put(self, promise: Promise) -> None:
         self.by_key[promise.key] = promise
@@ -51,7 +57,8 @@ class Promises:
         for uid, place in promise.places.items():
             self._key_of[uid] = promise.key
             self._ledger.set_pod(place.pod, place.node, place.hold, tentative=True)
-        self.doomed |= {victim.uid: math.inf for victim in promise.victims}
+        for victim in promise.victims:
+            self.doomed.setdefault(victim.uid, math.inf)
 
     def lift(self, key: str) -> Promise | None:
         """Take a promise off the books for its unit's turn. Nobody is told."""
@@ -62,7 +69,8 @@ class Promises:
                 del self._key_of[uid]
                 self._ledger.remove_pod(uid)
             for victim in promise.victims:
-                self.doomed.pop(victim.uid, None)
+                if self.doomed.get(victim.uid) == math.inf:
+                    del self.doomed[victim.uid]
         return promise
 
     def revoke(self, key: str) -> None:
@@ -94,9 +102,24 @@ class Promises:
         for promise in self.on_node(node):
             self._queue.nudge(promise.key)
 
-    def awaited_until(self, pod: Pod, now: float) -> float | None:
+    def doom(self, victims: Iterable[Pod], now: float) -> None:
+        self.doomed |= {victim.uid: now for victim in victims}
+
+    def awaited_until(self, pod: Pod) -> float | None:
         """For a pod that is on its way out, when it counts as stuck; None for one that stays."""
-        if pod.deleted_at is not None:
-            return pod.deleted_at + self._patience
-        asked = self.doomed.get(pod.uid)
-        return None if asked is None or now > asked + _FORGIVEN_AFTER else asked + self._patience
+        since = self.doomed.get(pod.uid) if pod.deleted_at is None else pod.deleted_at
+        return None if since is None else since + self._patience
+
+    def give_up_evictions(self, now: float) -> list[Pod]:
+        """Return the pods that were to be evicted, and have not even begun to terminate."""
+        if now < self._next_sweep:
+            return []
+        self._next_sweep = now + SWEEP_INTERVAL
+        self.spared = {uid: until for uid, until in self.spared.items() if until > now}
+        overdue = (uid for uid, asked in self.doomed.items() if asked + self._patience <= now)
+        placed = filter(None, map(self._ledger.placements.get, overdue))
+        survivors = [each.pod for each in placed if not each.pod.terminating]
+        for pod in survivors:
+            del self.doomed[pod.uid]
+            self.spared[pod.uid] = now + _SPARED_FOR
+        return survivors

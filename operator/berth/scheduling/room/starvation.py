@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 
 from berth.api.config import StarvationSettings
 from berth.api.pod import Pod
-from berth.api.pod_group import group_of
 from berth.api.quantity import total_of
 from berth.ledger.ledger import Ledger
 from berth.scheduling.queue import Queue
@@ -133,8 +132,7 @@ class Starvation:
             self._queue.nudge(self._first_in_line())
 
     def _toll(self, need: Need, now: float) -> Waiting:
-        group = group_of(need.request.members[0])
-        return Waiting(need.priority + 1, now + self._settings.give_up_after, group)
+        return Waiting(need.priority + 1, now + self._settings.give_up_after, need.group)
 
     def _share(self, pods: Iterable[Pod]) -> float:
         allocatable = self._ledger.nodes.allocatable

@@ -17,10 +17,13 @@ Cost = tuple[Any, ...]
 class Band(NamedTuple):
     """A running gang, as a possible victim."""
 
-    name: str
+    key: GroupKey
+    #: With those that another preemptor has chosen but may yet spare.
     members: list[Pod]
     #: How many it can lose and still have its minimum.
     surplus: int
+    #: Some of its binds are in flight, so it is no victim just now.
+    is_binding: bool
 
 
 class Toll(Protocol):
@@ -40,7 +43,8 @@ class Toll(Protocol):
     def whole(self, pods: list[Pod]) -> list[Pod] | None:
         """These and all that would have to go with them; None if that is not allowed."""
 
-    def is_in_gang(self, pod: Pod) -> bool: ...
+    def in_broken_gangs(self, pods: list[Pod]) -> set[str]:
+        """The UIDs of those whose gang falls below its minimum if all these go."""
 
     def cost(self, pods: Sequence[Pod]) -> Cost:
         """It begins with the budgets broken. Its last part only breaks ties."""
@@ -60,29 +64,33 @@ class Evicting:
         now: float,
         *,
         may_evict: bool,
+        own_group: GroupKey | None,
     ) -> None:
         self.ceiling = ceiling
         self._ledger, self._promises, self._band_of = ledger, promises, band_of
-        self._now, self._may_evict = now, may_evict
-        self._taken: Counter[str] = Counter()
+        self._now, self._may_evict, self._own_group = now, may_evict, own_group
+        self._taken: Counter[GroupKey] = Counter()
         self._budgets = Budgets(ledger.catalog)
         if ledger.catalog.budgets:  # A budget's status does not show these yet.
             chosen = filter(None, map(ledger.placements.get, promises.doomed))
             self._budgets.spend(each.pod for each in chosen if not each.pod.terminating)
 
     def is_leaving(self, pod: Pod) -> bool:
-        until = self._promises.awaited_until(pod, self._now)
+        until = self._promises.awaited_until(pod)
         counts = pod.priority < self.ceiling or pod.uid in self._promises.doomed or pod.marked_by
         return until is not None and until > self._now and bool(counts)
 
     def may_remove(self, pod: Pod) -> bool:
-        stays = self._promises.awaited_until(pod, self._now) is None
-        return self._may_evict and stays and pod.priority < self.ceiling
+        if not self._may_evict or pod.priority >= self.ceiling or pod.uid in self._promises.spared:
+            return False
+        band = self._band_of(pod)
+        is_off_limits = band is not None and (band.is_binding or band.key == self._own_group)
+        return not is_off_limits and self._promises.awaited_until(pod) is None
 
     def in_order_of_mercy(self, pods: list[Pod], size: Callable[[Pod], float]) -> list[Pod]:
         def importance(pod: Pod) -> Cost:
             band = self._band_of(pod)
-            standing = 2 if band is None else int(band.surplus > self._taken[band.name])
+            standing = 2 if band is None else int(band.surplus > self._taken[band.key])
             return -pod.priority, standing, size(pod), self._start(pod)
 
         pods = sorted(pods, key=importance)
@@ -99,8 +107,8 @@ class Evicting:
             return None
         return list(victims.values())
 
-    def is_in_gang(self, pod: Pod) -> bool:
-        return self._band_of(pod) is not None
+    def in_broken_gangs(self, pods: list[Pod]) -> set[str]:
+        return {member.uid for band in self._broken(pods) for member in band.members}
 
     def cost(self, pods: Sequence[Pod]) -> Cost:
         top = max((pod.priority for pod in pods), default=-math.inf)
@@ -110,19 +118,19 @@ class Evicting:
             len(self._broken(pods)),
             sum(pod.priority + 2**31 for pod in pods),
             len(pods),
-            sum(map(self.is_in_gang, pods)),
+            sum(self._band_of(pod) is not None for pod in pods),
             -min((self._start(pod) for pod in pods if pod.priority == top), default=0),
         )
 
     def take(self, pods: Sequence[Pod]) -> None:
         self._budgets.spend(pods)
-        self._taken.update(band.name for band in map(self._band_of, pods) if band)
+        self._taken.update(band.key for band in map(self._band_of, pods) if band)
 
     def _broken(self, pods: Sequence[Pod]) -> list[Band]:
         bands = [band for band in map(self._band_of, pods) if band]
-        losses = Counter(band.name for band in bands)
-        distinct = {band.name: band for band in bands}.values()
-        return [b for b in distinct if self._taken[b.name] + losses[b.name] > b.surplus]
+        losses = Counter(band.key for band in bands)
+        distinct = {band.key: band for band in bands}.values()
+        return [b for b in distinct if self._taken[b.key] + losses[b.key] > b.surplus]
 
     def _start(self, pod: Pod) -> float:
         return self._now if pod.started_at is None else pod.started_at
@@ -161,8 +169,8 @@ class Waiting:
     def whole(self, pods: list[Pod]) -> list[Pod]:
         return pods
 
-    def is_in_gang(self, pod: Pod) -> bool:
-        return False
+    def in_broken_gangs(self, pods: list[Pod]) -> set[str]:
+        return set()
 
     def cost(self, pods: Sequence[Pod]) -> Cost:
         return 0, min(max(map(ends_at, pods), default=0), self._horizon), len(pods), 0
