@@ -641,9 +641,10 @@ spec:
                       - Spent
                       - Released
                       type: string
-                      description: Waiting until the room is free, then Held, or Lost
-                        if its node was deleted. Spent once an allocateOnce slot has
-                        had its consumer; Released if the Reservation ended first.
+                      description: Waiting until the room is free and its placeholder
+                        is admitted, then Held. Lost if its node was deleted. Spent
+                        once an allocateOnce slot has had its consumer; Released if
+                        the Reservation ended first.
                     adopted:
                       items:
                         type: string

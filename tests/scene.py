@@ -149,7 +149,7 @@ class Scene:
         reservations, wrote = self.cluster.reservations, False
         for booking in filter(None, map(reservations.bookings.get, reservations.take_changed())):
             review(reservations, booking, self.now)
-            status = reservation_status(booking, self.cluster.ledger, self.now)
+            status = reservation_status(reservations, booking, self.now)
             if status != booking.stored and status.conditions:
                 stored = self.objects["Reservation", booking.manifest.metadata.name]
                 self.add(stored | {"status": status.model_dump(mode="json", exclude_none=True)})

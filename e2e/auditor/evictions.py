@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 
-from e2e.auditor.reading import amounts, condition, name_of, requests
+from e2e.auditor.reading import amounts, condition, is_placeholder, labels, name_of, requests
 from e2e.auditor.world import group_of, slot_size
 
 
@@ -32,10 +32,15 @@ def judge_eviction(world, change, victim, scheduler):
         staying = [
             pod
             for pod in world.running.on_node[node].values()
-            if not is_victim(pod, scheduler) and "deletionTimestamp" not in pod["metadata"]
+            if not is_placeholder(pod)
+            and not is_victim(pod, scheduler)
+            and "deletionTimestamp" not in pod["metadata"]
         ]
         room = amounts(world.nodes[node]["status"]["allocatable"])
-        if priority > victim["spec"]["priority"] and sum(map(requests, staying), wanted) <= room:
+        consents = labels(victim).get("berth.dev/operating-mode") == "Reservation"
+        if (consents or priority > victim["spec"]["priority"]) and sum(
+            map(requests, staying), wanted
+        ) <= room:
             return
     yield f"{name_of(victim)} was evicted in vain"
 

@@ -3,9 +3,10 @@
 import json
 from collections import Counter, deque
 
+from e2e.auditor.backing import judge_arrival, judge_backing
 from e2e.auditor.evictions import judge_eviction, promised_room
 from e2e.auditor.gangs import GangWatch
-from e2e.auditor.reading import amounts, condition, labels, name_of, requests
+from e2e.auditor.reading import amounts, condition, is_placeholder, labels, name_of, requests
 from e2e.auditor.rules import broken_rule, ports_clash
 from e2e.auditor.world import Crowd, World, claimed_slot, group_of, held_slots, insists, slot_size
 
@@ -13,10 +14,11 @@ from e2e.auditor.world import Crowd, World, claimed_slot, group_of, held_slots, 
 _REORDERING = 256
 
 
-def audit(initial, changes, *, scheduler="berth", at_rest=True, is_berth=True):
+def audit(initial, changes, *, scheduler="berth", at_rest=True, is_berth=True, is_backed=False):
     """`at_rest` says that the scheduler has had time to answer everything that waits.
 
-    Another scheduler than Berth is not judged on gangs and evictions.
+    Another scheduler than Berth is not judged on gangs and evictions. `is_backed` says that
+    Berth ran with placeholders.
     """
     world, faults = World(), []
     for manifest in sorted(initial, key=lambda each: each["kind"] == "Pod"):
@@ -36,12 +38,14 @@ def audit(initial, changes, *, scheduler="berth", at_rest=True, is_berth=True):
         elif manifest["kind"] == "Reservation" and change != "DELETED":
             faults += _judge_record(world, manifest)
         else:
+            faults += judge_arrival(world, manifest) if is_berth else ()
             faults += judge_eviction(world, change, manifest, scheduler) if is_berth else ()
             world.apply(change, manifest)
         gangs.note(manifest)
     if at_rest:
         faults += _judge_waiting(world, scheduler)
         faults += gangs.judge_at_rest() if is_berth else ()
+        faults += judge_backing(world) if is_backed else ()
         faults += _judge_reports(world, scheduler)
     return faults
 
@@ -66,7 +70,11 @@ def _judge_bind(world, pod, arriving):
     if rule := broken_rule(world, pod, node, [world.running], [arriving]):
         yield f"{where} breaks {rule}"
     slots = world.slots_on(name)
-    if (key := claimed_slot(pod)) and not (key in slots and world.owns(pod, slots[key])):
+    if (
+        (key := claimed_slot(pod))
+        and key[0] not in world.stood
+        and not (key in slots and world.owns(pod, slots[key]))
+    ):
         yield f"{where} took a slot that was not open to it"
     if key is None and insists(pod):
         yield f"{where} insisted on a Reservation and got none"
@@ -105,7 +113,7 @@ def _judge_record(world, reservation):
             if not _has_room(world, reservation, name):
                 yield f"{name_of(reservation)} promises room that {name} does not have"
             stand_in = _stand_in(reservation, slot["id"])
-            rule = broken_rule(world, stand_in, world.nodes[name], [world.running])
+            rule = broken_rule(world, stand_in, world.nodes[name], [world.running], is_real=False)
             # These two can rest on other slots, and the order in which those came is not known.
             if rule not in (None, "topology spread", "pod affinity"):
                 yield f"the slot of {name_of(reservation)} on {name} breaks {rule}"
@@ -117,6 +125,8 @@ def _judge_waiting(world, scheduler):
     for pod in world.pods.values():
         spec, meta = pod["spec"], pod["metadata"]
         if spec["schedulerName"] != scheduler or "nodeName" in spec or "deletionTimestamp" in meta:
+            continue
+        if is_placeholder(pod):
             continue
         said = condition(pod, "PodScheduled")
         shape = json.dumps([spec | {"volumes": []}, meta["namespace"], labels(pod)], default=str)
@@ -170,7 +180,9 @@ def _a_node_for(world, pod, promised):
             if _could_draw_on(world, pod, each) and _fits_inside(world, pod, key, each, name)
         ]
         if any(wanted <= world.memo[name, "room"] + left for left in [Counter(), *own]):
-            fits_really = world.used[name] + wanted <= amounts(node["status"]["allocatable"])
+            fits_really = world.used[name] - world.backed[name] + wanted <= amounts(
+                node["status"]["allocatable"]
+            )
             if fits_really and not any(broken_rule(world, pod, node, each) for each in views):
                 return name
     return None

@@ -89,3 +89,11 @@ def selects(selector, found):
         and selector.get("matchLabels", {}).items() <= found.items()
         and all(meets(each, found) for each in selector.get("matchExpressions", ()))
     )
+
+
+def is_placeholder(pod):
+    return pod["metadata"].get("namespace") == "berth-holds"
+
+
+def is_guard(taint):
+    return taint["key"].startswith("guard.berth.dev/")

@@ -3,10 +3,18 @@
 import json
 from collections import Counter
 
-from e2e.auditor.reading import host_ports, labels, meets, required_terms, selects
+from e2e.auditor.reading import (
+    host_ports,
+    is_guard,
+    is_placeholder,
+    labels,
+    meets,
+    required_terms,
+    selects,
+)
 
 
-def broken_rule(world, pod, node, crowds, arriving=()):
+def broken_rule(world, pod, node, crowds, arriving=(), *, is_real=True):
     """Name a rule that forbids this placement, if any does.
 
     `arriving` are crowds whose binds may have been in flight beside this one. They may have been
@@ -18,7 +26,9 @@ def broken_rule(world, pod, node, crowds, arriving=()):
     cordon = [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]
     if not _tolerates(pod, _taints(node) + cordon * node["spec"].get("unschedulable", False)):
         return "a taint or cordon"
-    if ports_clash(pod, [other for crowd in crowds for other in crowd.on_node[name].values()]):
+    neighbours = [other for crowd in crowds for other in crowd.on_node[name].values()]
+    # A slot's own placeholder has its ports.
+    if ports_clash(pod, [each for each in neighbours if is_real or not is_placeholder(each)]):
         return "host ports"
     if _repelled(world, pod, node, crowds):
         return "anti-affinity"
@@ -54,7 +64,11 @@ def _selected(pod, node):
 
 
 def _taints(node):
-    return [each for each in node["spec"].get("taints", []) if each["effect"] != "PreferNoSchedule"]
+    return [
+        each
+        for each in node["spec"].get("taints", [])
+        if each["effect"] != "PreferNoSchedule" and not is_guard(each)
+    ]
 
 
 def _tolerates(pod, taints):

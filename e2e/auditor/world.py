@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 
-from e2e.auditor.reading import amounts, labels, requests, required_terms, selects
+from e2e.auditor.reading import amounts, is_placeholder, labels, requests, required_terms, selects
 
 ALLOCATED = "berth.dev/reservation-allocated"
 
@@ -51,6 +51,10 @@ class World:
         #: Every pod ever seen drawing on each (reservation UID, slot).
         self.consumers = defaultdict(set)
         self.adopted = set()
+        #: The UIDs of the pods that ever stood as reservations.
+        self.stood = set()
+        #: The part of `used` that is placeholders.
+        self.backed = defaultdict(Counter)
         #: For answers that depend on the nodes alone.
         self.memo = {}
         self._slots_on = defaultdict(dict)
@@ -82,6 +86,8 @@ class World:
             self.memo.clear()
         elif kind == "Pod":
             self._move_pod(old, new)
+            if "berth.dev/operating-mode" in labels(manifest):
+                self.stood.add(key)
             self.nominees.pop(key, None)
             if new and new["status"].get("nominatedNodeName") and "nodeName" not in new["spec"]:
                 self.nominees[key] = new
@@ -111,7 +117,7 @@ class World:
     def charged(self, node):
         """By pods, and by promises that are not yet taken up."""
         held = (self.unused(key, each, node) for key, each in self.slots_on(node).items())
-        return sum(held, self.used[node])
+        return sum(held, self.used[node] - self.backed[node])
 
     def owns(self, pod, reservation):
         meta, home = pod["metadata"], reservation["metadata"]["namespace"]
@@ -146,9 +152,11 @@ class World:
         if old and (node := old["spec"].get("nodeName")):
             self.running.remove(old, node)
             self.used[node] -= requests(old)
+            self.backed[node] -= requests(old) if is_placeholder(old) else Counter()
         if new and (node := new["spec"].get("nodeName")):
             self.running.add(new, node)
             self.used[node] += requests(new)
+            self.backed[node] += requests(new) if is_placeholder(new) else Counter()
             reservation = self._slots_on[node].get(key := claimed_slot(new))
             if reservation and self.owns(new, reservation):
                 self.consumers[key].add(new["metadata"]["uid"])

@@ -20,6 +20,7 @@ class Cluster:
 
     def __init__(self, api, kubectl, namespace):
         self.api, self.namespace, self._kubectl = api, namespace, kubectl
+        self.is_backed = True
 
     def start_recording(self):
         self._recorder = Recorder(self.api)
@@ -27,7 +28,7 @@ class Cluster:
     def audit(self):
         """Judge all that has been recorded, once Berth has come to rest, and stop recording."""
         try:
-            self._recorder.audit()
+            self._recorder.audit(is_backed=self.is_backed)
         finally:
             self._recorder.close()
 
@@ -106,6 +107,13 @@ class Cluster:
             and "deletionTimestamp" not in pod["metadata"]
         }
 
+    def placeholders(self):
+        return self.api.items("/api/v1/namespaces/berth-holds/pods")
+
+    def taints(self, node):
+        spec = self.api.call("GET", f"/api/v1/nodes/{node}")["spec"]
+        return [each["key"] for each in spec.get("taints", ())]
+
     def finish(self, pod, phase="Succeeded"):
         self.patch("pod", pod, {"status": {"phase": phase}}, "--subresource=status")
 
@@ -129,7 +137,8 @@ class SandboxCluster(Cluster):
         self.expects_tracebacks = False
 
     def start_berth(self, *arguments, env=None):
-        arguments = arguments or ("--no-leader-elect", "--sole-scheduler")
+        arguments = arguments or ("--no-leader-elect",)
+        self.is_backed = "--sole-scheduler" not in arguments
         self.berth, self.berth_url = self.plane.start_berth(*arguments, env=env)
 
     def restart_berth(self, *arguments, config=None, env=None):
@@ -137,8 +146,9 @@ class SandboxCluster(Cluster):
             path = self.plane.processes.folder / "config.json"
             path.write_text(json.dumps(config))
             arguments = (*arguments, f"--config={path}")
-        self.stop_berth()
-        self.start_berth("--no-leader-elect", "--sole-scheduler", *arguments, env=env)
+        if self.berth:
+            self.stop_berth()
+        self.start_berth("--no-leader-elect", *arguments, env=env)
 
     def stop_berth(self, how=signal.SIGKILL):
         berth, self.berth = self.berth, None

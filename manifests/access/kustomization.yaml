@@ -5,3 +5,5 @@ resources:
   - namespace.yaml
   - scheduler.yaml
   - users.yaml
+  - holds.yaml
+  - confinement.yaml

@@ -7,8 +7,11 @@ kind: ClusterRole
 metadata: {name: berth}
 rules:
   - apiGroups: [""]
-    resources: [limitranges, namespaces, nodes, replicationcontrollers, resourcequotas, services]
+    resources: [limitranges, namespaces, replicationcontrollers, resourcequotas, services]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch] # Only its own taints and cordons; see confinement.yaml.
   - apiGroups: [apps]
     resources: [replicasets, statefulsets]
     verbs: [list, watch]

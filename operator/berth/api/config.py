@@ -1,5 +1,6 @@
 """The file given to `--config`. Every setting is optional."""
 
+import re
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,8 @@ from berth.api.wire import describe
 from berth.errors import BerthError
 
 MAX_CONFIG_BYTES = 2**20
+# A scheduler name is also a Lease's name, a label's value and a part of a taint's key.
+_NAME_PATTERN = r"^[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?$"
 
 
 class Settings(Model):
@@ -30,7 +33,7 @@ class PluginSettings(Settings):
 
 
 class ProfileSettings(Settings):
-    scheduler_name: str = Field(default=DEFAULT_SCHEDULER_NAME, min_length=1)
+    scheduler_name: str = Field(default=DEFAULT_SCHEDULER_NAME, pattern=_NAME_PATTERN)
     plugins: dict[str, PluginSettings] = {}
 
 
@@ -79,6 +82,17 @@ class StarvationSettings(Settings):
     """A hold that has come no nearer to complete for this long is dropped for as long again."""
 
 
+class PlaceholderSettings(Settings):
+    image: str = Field(default="registry.k8s.io/pause:3.10", min_length=1)
+    """The shipped admission policy names it too."""
+    admitted_within: Seconds = Field(default=60, gt=0)
+    """How long a kubelet has to admit a placeholder, before its slot is moved."""
+    guard_at_most: Seconds = 120
+    """How long a node stays tainted while pods leave room that is held."""
+    keep_new_nodes_for: Seconds = 600
+    """How long nodes that an autoscaler added for a Reservation wait for the rest to come."""
+
+
 class Config(Settings):
     profiles: list[ProfileSettings] = []
     queue: QueueSettings = QueueSettings()
@@ -86,6 +100,7 @@ class Config(Settings):
     gangs: GangSettings = GangSettings()
     preemption: PreemptionSettings = PreemptionSettings()
     starvation: StarvationSettings = StarvationSettings()
+    placeholders: PlaceholderSettings = PlaceholderSettings()
     binds_in_flight: int = Field(default=64, ge=1, le=1024)
 
     @model_validator(mode="after")
@@ -99,6 +114,11 @@ class Config(Settings):
         """Narrow or widen the profiles to the names given on the command line, if any."""
         known = {profile.scheduler_name: profile for profile in self.profiles}
         names = dict.fromkeys(scheduler_names or known or [DEFAULT_SCHEDULER_NAME])
+        for name in names:
+            if not re.fullmatch(_NAME_PATTERN, name):
+                raise BerthError(
+                    f"{name!r} is no scheduler name; use up to 63 of a-z, 0-9, - and ."
+                )
         profiles = [known.get(name) or ProfileSettings(scheduler_name=name) for name in names]
         return self.model_copy(update={"profiles": profiles})
 

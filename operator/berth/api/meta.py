@@ -26,6 +26,7 @@ class Metadata:
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
+    creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: int = 0
     labels: Labels = EMPTY

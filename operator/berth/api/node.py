@@ -1,11 +1,12 @@
 """Nodes."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import lru_cache
 from sys import intern
 from typing import Self
 
-from berth.api.meta import Metadata
+from berth.api.meta import Metadata, parse_timestamp
 from berth.api.quantity import Resources, parse_each, to_resources
 from berth.api.taints import Taint
 from berth.api.wire import CACHE_SIZE, EMPTY, FrozenMap, Labels, shared, wire
@@ -58,13 +59,17 @@ class Node:
     cordoned: bool
     #: It says that it is not ready, or it is being deleted. Pods heed only taints; slots, this too.
     failing: bool
+    terminating: bool
+    created_at: float
     taints: tuple[Taint, ...]
     allocatable: Resources
     #: Bytes, by each name of each image.
     images: FrozenMap[int]
 
     @classmethod
-    def read(cls, manifest: NodeManifest) -> Self:
+    def read(cls, manifest: NodeManifest, own_taints: Container[str] = ()) -> Self:
+        """Taints with those keys are left out."""
+        created = manifest.metadata.creation_timestamp
         images = {
             intern(name): image.size_bytes
             for image in manifest.status.images
@@ -76,7 +81,9 @@ class Node:
             cordoned=manifest.spec.unschedulable,
             failing=manifest.metadata.deletion_timestamp is not None
             or any(c.type == "Ready" and c.status != "True" for c in manifest.status.conditions),
-            taints=shared(manifest.spec.taints),
+            terminating=manifest.metadata.deletion_timestamp is not None,
+            created_at=parse_timestamp(created) if created else 0,
+            taints=shared(tuple(t for t in manifest.spec.taints if t.key not in own_taints)),
             allocatable=_allocatable(manifest.status.allocatable),
             images=shared(FrozenMap(images)),
         )

@@ -16,6 +16,8 @@ from berth.api.wire import EMPTY, FrozenMap, Labels, shared
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
 
+STANDING_LABEL = f"{GROUP}/operating-mode"
+
 #: The reason of a victim's `DisruptionTarget` condition.
 PREEMPTED = "PreemptionByScheduler"
 
@@ -60,6 +62,8 @@ class Pod:
     spread: tuple[Spread, ...]
 
     running: bool
+    #: It is Ready, and labelled to stand as a reservation.
+    stands_ready: bool
     started_at: float | None
     #: At most how many seconds it holds its room once started, if it has an active deadline.
     lifetime: int | None
@@ -111,6 +115,7 @@ class Pod:
             if affinity
             else (),
             spread=compile_spread(constraints, labels) if constraints else (),
+            stands_ready=labels.get(STANDING_LABEL) == "Reservation" and status.is_ready,
             running=status.phase == "Running",
             started_at=parse_timestamp(status.start_time) if status.start_time else None,
             lifetime=deadline + spec.termination_grace_period_seconds if deadline else None,

@@ -132,6 +132,11 @@ class PodStatus:
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
+    @property
+    def is_ready(self) -> bool:
+        ready = self.condition("Ready")
+        return self.phase == "Running" and ready is not None and ready.status == "True"
+
     def condition(self, kind: str) -> PodCondition | None:
         for condition in self.conditions:
             if condition.type == kind:

@@ -77,6 +77,11 @@ def total_of(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
     return total
 
 
+def without_pods(amounts: Mapping[str, int]) -> Resources:
+    """Without the places for pods, and without what is not above zero."""
+    return FrozenMap((name, n) for name, n in amounts.items() if name != PODS and n > 0)
+
+
 def is_extended(name: str) -> bool:
     """Whether a resource is defined outside Kubernetes, as a GPU is."""
     return "/" in name and "kubernetes.io/" not in name

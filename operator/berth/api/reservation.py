@@ -17,6 +17,9 @@ DEFAULT_TTL = "24h"
 MAX_REPLICAS = 5000
 MAX_LISTED_OWNERS = 100
 
+#: On a running pod that stands as a reservation: its owners, as JSON.
+STANDING_OWNERS_ANNOTATION = f"{GROUP}/reservation-owners"
+
 ORDER_LABEL = f"{GROUP}/reservation-order"
 ADOPTION_REQUIRED_LABEL = f"{GROUP}/pre-allocation-required"
 RESTRICTED_ANNOTATION = f"{GROUP}/reservation-restricted-options"
@@ -134,7 +137,8 @@ class SlotStatus(Model):
     node_name: str | None = None
     """The node that it is on."""
     state: SlotState
-    """Waiting until the room is free, then Held, or Lost if its node was deleted. Spent once an
+    """Waiting until the room is free and its placeholder is admitted, then Held.
+    Lost if its node was deleted. Spent once an
     allocateOnce slot has had its consumer; Released if the Reservation ended first."""
     adopted: list[str] | None = None
     """The UIDs of the running pods that preAllocation laid it over."""
@@ -270,6 +274,14 @@ class SlotKey(NamedTuple):
 
     uid: str
     slot: int
+
+    def __str__(self) -> str:
+        return f"{self.uid}/{self.slot}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        uid, _, slot = text.partition("/")
+        return cls(uid, int(slot)) if slot.isdecimal() else None
 
     @classmethod
     def from_annotation(cls, text: str) -> Self:

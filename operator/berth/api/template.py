@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from berth.api.admission import Admission
 from berth.api.demand import container_total, is_pod_level
 from berth.api.meta import DEFAULT_SCHEDULER_NAME, Metadata
+from berth.api.placeholder import PRIORITY_CLASS
 from berth.api.pod import Pod
 from berth.api.pod_manifest import Container, PodManifest, PodSpec, ResourceRequirements
 from berth.api.quantity import CPU, MEMORY, PODS, Resources, is_extended, parse_each, to_resources
@@ -166,6 +167,8 @@ def _refusals(spec: PodSpec, pod: Pod, admission: Admission) -> Iterator[str]:
                 yield f"the request for {name} is negative"
     if spec.priority_class_name.startswith("system-"):
         yield "system-* priority classes are for Kubernetes' own pods; choose another"
+    if spec.priority_class_name == PRIORITY_CLASS:
+        yield f"the PriorityClass {PRIORITY_CLASS} is only for Berth's placeholders"
     if spec.priority_class_name and not admission.priority_class(spec.priority_class_name):
         yield f'there is no PriorityClass "{spec.priority_class_name}"'
     if spec.runtime_class_name and not admission.runtime_class(spec.runtime_class_name):

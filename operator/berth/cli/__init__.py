@@ -2,7 +2,7 @@
 
 import typer
 
-from berth.cli import run, sandbox
+from berth.cli import cleanup, run, sandbox
 from berth.cli.failures import reporting_failures
 
 app = typer.Typer(
@@ -12,5 +12,5 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run.run, sandbox.demo, sandbox.sandbox):
+for command in (run.run, sandbox.demo, sandbox.sandbox, cleanup.cleanup):
     app.command()(reporting_failures(command))

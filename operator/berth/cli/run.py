@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from berth.cli.options import Context, Kubeconfig
+
 
 class LogLevel(StrEnum):
     DEBUG = "debug"
@@ -15,10 +17,8 @@ class LogLevel(StrEnum):
 
 
 def run(
-    kubeconfig: Annotated[
-        Path | None, Option(help="Else KUBECONFIG is used, else the pod's service account.")
-    ] = None,
-    context: Annotated[str | None, Option(help="The kubeconfig's context to use.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     scheduler_name: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="Serve this schedulerName; repeatable. The default is berth."),
@@ -26,7 +26,10 @@ def run(
     config: Annotated[Path | None, Option(metavar="FILE", help="Plugins and tuning.")] = None,
     leader_elect: Annotated[bool, Option(help="Hold a Lease while scheduling.")] = True,
     sole_scheduler: Annotated[
-        bool, Option("--sole-scheduler", help="No other scheduler places pods on these nodes.")
+        bool,
+        Option(
+            "--sole-scheduler", help="Berth alone serves a fixed set of nodes: no placeholders."
+        ),
     ] = False,
     listen: Annotated[
         str, Option(metavar="HOST:PORT", help="Where /livez, /readyz and /metrics are served.")

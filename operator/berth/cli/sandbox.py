@@ -36,9 +36,7 @@ def sandbox(
     with suppress(KeyboardInterrupt), ControlPlane() as plane:
         if nodes:
             plane.kubectl("create", "-f", "-", stdin=as_list(starter_nodes(nodes)))
-        plane.start_berth(
-            "--sole-scheduler", "--scheduler-name=berth", "--scheduler-name=default-scheduler"
-        )
+        plane.start_berth("--scheduler-name=berth", "--scheduler-name=default-scheduler")
         folder = plane.processes.folder
         print(f"Berth schedules all pods on {nodes} nodes. In another shell:\n", file=sys.stderr)
         print(f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")

@@ -20,9 +20,6 @@ from berth.scheduling.plan import Subject
 
 log = structlog.get_logger()
 
-# A review looks at every member. This much rest for each keeps a large gang from hogging the loop.
-_REST_PER_MEMBER = 20e-6
-
 
 class PodGroupReconciler:
     def __init__(
@@ -31,7 +28,6 @@ class PodGroupReconciler:
         self._client, self._cluster, self._writers = client, cluster, writers
         self._book, self._on_change = cluster.gangs, on_change
         self._timers: Timers[GroupKey] = Timers(self.wake)
-        self._resting_until: dict[GroupKey, float] = {}
         self._announced: dict[GroupKey, str] = {}
 
     def wake(self, key: GroupKey) -> None:
@@ -44,11 +40,8 @@ class PodGroupReconciler:
             gang = self._book.by_key.get(key)
             if gang is None:
                 self._timers.set(key, None)
-                self._resting_until.pop(key, None)
                 self._announced.pop(key, None)
-            elif now < self._resting_until.get(key, 0):
-                self._timers.set(key, self._resting_until[key])
-            else:
+            elif not self._timers.is_resting(key, len(gang.pending) + len(gang.bound), now):
                 try:
                     self._reconcile(gang, now)
                 except Exception:  # One group's fault must not stop the others.
@@ -56,8 +49,6 @@ class PodGroupReconciler:
                     self._timers.set(key, now + RETRY_AFTER_FAULT)
 
     def _reconcile(self, gang: Gang, now: float) -> None:
-        members = len(gang.pending) + len(gang.bound)
-        self._resting_until[gang.key] = now + members * _REST_PER_MEMBER if members > 500 else 0
         self._timers.set(gang.key, GangReview(self._cluster, gang, now).run())
         if self._book.serves(gang):
             # That binding has ended is a record too: until then, a successor would undo the gang.

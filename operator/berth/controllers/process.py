@@ -46,7 +46,7 @@ class Options:
 async def run_operator(options: Options) -> None:
     # Pods make millions of short-lived objects and almost no cycles among them.
     gc.set_threshold(50_000, 20, 20)
-    cluster = Cluster(options.config)
+    cluster = Cluster(options.config, sole_scheduler=options.sole_scheduler)
     cycle, metrics = Cycle(cluster), Metrics(cluster)
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client(options.kubeconfig, options.context))
@@ -142,11 +142,6 @@ class _Process:
     async def _start(self, **_: Any) -> None:
         if self._work:
             return
-        if not self._options.sole_scheduler:
-            log.warning(
-                "only Berth can see held room, so another scheduler on the same nodes may take it;"
-                " if there is none, say so with --sole-scheduler"
-            )
         self._work = asyncio.create_task(self._lead())
         self._work.add_done_callback(lambda _: self._stop.set())
 

@@ -45,6 +45,8 @@ class ReservationReconciler:
                 self._timers.set(uid, self._clean_up(book.ended.get(uid), now))
                 continue
             if needs_review:
+                if self._timers.is_resting(uid, len(booking.slots), now):
+                    continue
                 try:
                     self._timers.set(uid, review(book, booking, now))
                 except Exception:  # A plugin's fault with one must not stop the others.
@@ -76,7 +78,7 @@ class ReservationReconciler:
             return
         manifest, before = booking.manifest, booking.stored
         meta = manifest.metadata
-        status = reservation_status(booking, self._book.ledger, time.time())
+        status = reservation_status(self._book, booking, time.time())
         if status != before and status.conditions:  # With none, it has not had its turn yet.
             body = {
                 "apiVersion": f"{GROUP}/{VERSION}",
@@ -104,7 +106,7 @@ class ReservationReconciler:
         said = {(each.type, each.message) for each in before.conditions}
         for condition in after.conditions:
             kind, reason, message = condition.type, condition.reason, condition.message
-            if (kind, message) in said or reason == "Pending":
+            if (kind, message) in said or reason in ("Pending", "WaitingForRoom"):
                 continue
             if kind == "Scheduled" and condition.status == "True":
                 events.normal(subject, "Scheduled", "Binding", message)
@@ -112,5 +114,5 @@ class ReservationReconciler:
                 events.warning(subject, "FailedScheduling", message)
             elif after.ended:
                 events.normal(subject, reason, "Releasing", message)
-            elif reason in ("NodeUnusable", "RoomTaken"):
+            elif reason in ("NodeUnusable", "RoomTaken", "PlaceholderMissing"):
                 events.warning(subject, reason, message)

@@ -8,6 +8,7 @@ from contextlib import suppress
 import structlog
 
 from berth.api.config import Config
+from berth.controllers.backer import Backer
 from berth.controllers.pod_group import PodGroupReconciler
 from berth.controllers.reservation import ReservationReconciler
 from berth.kube.binder import Binder
@@ -48,13 +49,23 @@ class Scheduler:
         self._stopping = False
 
         cluster, wake = self._cluster, self._news.set
+        self._backer = Backer(client, cluster.backing, tasks, wake)
         self._binder = Binder(
-            client, cluster, tasks, limit=self._max_binds, on_bound=self._bound, on_idle=wake
+            client,
+            cluster,
+            tasks,
+            limit=self._max_binds,
+            make_way=self._backer.make_way,
+            on_bound=self._bound,
+            on_idle=wake,
         )
         self._writers = Writers(client, tasks, self._is_binding)
         self._pod_status = PodStatus(client, cluster, self._writers)
         self._evictor = Evictor(
-            client, self._writers, lambda pod: cluster.is_to_be_evicted(pod.uid, time.time())
+            client,
+            self._writers,
+            lambda pod: cluster.is_to_be_evicted(pod.uid, time.time()),
+            self._backer.secure,
         )
         self.pod_groups = PodGroupReconciler(client, cluster, self._writers, wake)
         self.reservations = ReservationReconciler(client, cluster.reservations, self._writers, wake)
@@ -81,6 +92,8 @@ class Scheduler:
             plan = self._cycle.run(time.time, self._max_binds - len(self._binder))
             self._carry_out(plan)
             self._reconcile()
+            # Only after a cycle: at a restart, a guard that was left must first find its pod again.
+            self._backer.reconcile_changed()
             if plan.unfinished or self._cluster.plan.binds or self._cluster.plan.evictions:
                 await asyncio.sleep(0)
             else:
@@ -97,7 +110,7 @@ class Scheduler:
         self._stopping = True
         deadline = time.monotonic() + patience
         while time.monotonic() < deadline:
-            if not len(self._binder) and self._writers.idle:
+            if not len(self._binder) and self._writers.idle and self._backer.idle:
                 break
             await asyncio.sleep(0.01)
 

@@ -12,12 +12,25 @@ RETRY_AFTER_FAULT = 5.0
 
 # Timers run on the monotonic clock and deadlines on the wall clock, which can be set.
 _LONGEST = 60.0
+_SMALL, _REST_PER_PART = 500, 20e-6
 
 
 class Timers(Generic[K]):
-    def __init__(self, wake: Callable[[K], None]) -> None:
+    def __init__(self, wake: Callable[[K], object]) -> None:
         self._wake = wake
+        self._resting: dict[K, float] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
+
+    def is_resting(self, key: K, parts: int, now: float) -> bool:
+        """A review looks at every part, so a large object rests between two, and is then woken."""
+        if parts <= _SMALL:
+            return False
+        self._resting = {each: until for each, until in self._resting.items() if until > now}
+        if key in self._resting:
+            self.set(key, self._resting[key])
+            return True
+        self._resting[key] = now + parts * _REST_PER_PART
+        return False
 
     def set(self, key: K, deadline: float | None) -> None:
         """Replace the object's deadline. It may be woken early, and must then set it again."""

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import structlog
@@ -30,12 +30,14 @@ class Binder:
         tasks: asyncio.TaskGroup,
         *,
         limit: int,
+        make_way: Callable[[str], Awaitable[None]],
         on_bound: Callable[[Bind], None],
         on_idle: Callable[[], None],
     ) -> None:
         """`on_idle` is called whenever there may be something new for a cycle to do."""
         self._client, self._cluster, self._tasks, self._limit = client, cluster, tasks, limit
         self._on_bound, self._on_idle = on_bound, on_idle
+        self._make_way = make_way
         self._in_flight = 0
         # Only a gang's binds can outnumber the limit, because they are decided all at once.
         self._backlog: deque[Bind] = deque()
@@ -63,6 +65,7 @@ class Binder:
 
     async def _write(self, bind: Bind) -> None:
         pod = bind.pod
+        await self._make_way(bind.spot.node)
         if not is_valid(self._cluster, bind):
             self._cluster.unassume(pod.uid)
             return

@@ -5,7 +5,7 @@ It is a plain delete, not the Eviction API, because to preemption a budget is on
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
 from berth.api.meta import timestamp
@@ -19,9 +19,16 @@ _SIDE_BY_SIDE = 16
 
 
 class Evictor:
-    def __init__(self, client: Client, writers: Writers, is_due: Callable[[Pod], bool]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        writers: Writers,
+        is_due: Callable[[Pod], bool],
+        secure: Callable[[Iterable[str]], Awaitable[None]],
+    ) -> None:
         """`is_due` says whether a victim is still there, and still wanted gone."""
-        self._client, self._writers, self._is_due = client, writers, is_due
+        self._client, self._writers = client, writers
+        self._is_due, self._secure = is_due, secure
 
     def start(self, eviction: Eviction) -> None:
         self._writers.records.submit(
@@ -29,6 +36,7 @@ class Evictor:
         )
 
     async def _evict(self, eviction: Eviction) -> None:
+        await self._secure(eviction.nodes)
         await self._for_each(eviction, self._mark)
         await self._for_each(eviction, self._delete)
 

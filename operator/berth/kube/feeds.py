@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from berth.api.admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
 from berth.api.budget import DisruptionBudget
 from berth.api.meta import Object
-from berth.api.node import Node, NodeManifest
+from berth.api.node import NodeManifest
 from berth.api.pod import FINISHED, UNFINISHED, Pod
 from berth.api.pod_group import (
     BERTH_KIND,
@@ -22,6 +22,7 @@ from berth.api.selectors import Selector
 from berth.api.workloads import PlainSelecting, Selecting
 from berth.kube.informer import Feed, Stored
 from berth.kube.paths import BERTH_API
+from berth.kube.placeholders import PLACEHOLDERS
 from berth.ledger.catalog import Controller
 from berth.plugins.protocols import Change
 from berth.scheduling.cluster import Cluster
@@ -45,8 +46,15 @@ def feeds_in_order(cluster: Cluster) -> list[list[Feed[Any]]]:
         lambda _, __, uid: cluster.remove_pod(uid),
         field_selector=UNFINISHED,
     )
+    ended_placeholders = Feed(
+        PLACEHOLDERS,
+        PodManifest,
+        lambda pod: cluster.backing.see_ended(Pod.read(pod)),
+        lambda *_: None,
+        field_selector=FINISHED,
+    )
     return [
-        [*_surroundings(cluster), *_policies(cluster)],
+        [ended_placeholders, *_surroundings(cluster), *_policies(cluster)],
         [reservations],
         [pods, *_gangs(cluster)],
     ]
@@ -95,7 +103,7 @@ def _surroundings(cluster: Cluster) -> list[Feed[Any]]:
         Feed(
             "/api/v1/nodes",
             NodeManifest,
-            lambda node: cluster.set_node(node.metadata.name, Node.read(node)),
+            cluster.see_node,
             lambda _, name, __: cluster.set_node(name, None),
         ),
         Feed(

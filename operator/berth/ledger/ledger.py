@@ -34,6 +34,10 @@ class Placement(NamedTuple):
     #: any pod does, but no hard rule may rely on its being there.
     tentative: bool = False
 
+    @property
+    def is_assumed(self) -> bool:
+        return not self.tentative and not self.pod.is_bound
+
     def charges_like(self, other: "Placement") -> bool:
         mine, theirs = self.pod, other.pod
         return (
@@ -67,6 +71,8 @@ class Ledger:
         self._versions = count(1)
         #: Counts the assumed pods that turned out bound. No filter notices that; preemption does.
         self.confirmations = 0
+        #: The nodes on which anything has changed, in a fork too. Whoever reads it empties it.
+        self.touched: set[str] = set()
 
         self._placements: dict[str, Placement] = {}
         self._pods_by_node: dict[str, dict[str, None]] = {}
@@ -169,6 +175,7 @@ class Ledger:
     def _put_node(self, name: str, node: Node | None) -> None:
         self.version = next(self._versions)
         self.nodes.replace(name, node)
+        self.touched.add(name)
 
     def _put_pod(self, uid: str, placement: Placement | None) -> None:
         previous = self._placements.get(uid)
@@ -179,6 +186,7 @@ class Ledger:
                 self.nodes.count_by_priority(row, previous.pod, -1)
                 self.nodes.count_by_priority(row, placement.pod, 1)
                 self.confirmations += 1
+                self.touched.add(placement.node)
             return
         self.version = next(self._versions)
         if previous:
@@ -210,6 +218,7 @@ class Ledger:
     def _charge_pod(self, placement: Placement, sign: int) -> None:
         pod, nodes = placement.pod, self.nodes
         row = nodes.row_of[placement.node]
+        self.touched.add(placement.node)
         nodes.charge(row, pod.requests, pod.scoring_requests, sign)
         if placement.tentative:
             nodes.tentative.add(row, pod.requests, sign)
@@ -241,6 +250,7 @@ class Ledger:
     def _charge_unused(self, hold: Hold, sign: int) -> None:
         nodes, size = self.nodes, hold.stand_in
         row = nodes.row_of[hold.node]
+        self.touched.add(hold.node)
         use = self._uses.get((hold.key, hold.node))
         left = unused(size.requests, use.requests if use else {})
         scoring_left = unused(size.scoring_requests, use.scoring_requests if use else {})

@@ -33,7 +33,7 @@ def run_demo(console: Console) -> None:
     console.print("Starting etcd, kube-apiserver, kube-controller-manager and Berth …", style="dim")
     with ControlPlane() as plane:
         plane.kubectl("create", "-f", "-", stdin=as_list(starter_nodes(_NODES)))
-        plane.start_berth("--sole-scheduler")
+        plane.start_berth()
         _Demo(plane, console).play()
 
 

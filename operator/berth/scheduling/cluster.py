@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from functools import partial
 
 from berth.api.config import Config
-from berth.api.node import Node
+from berth.api.node import Node, NodeManifest
+from berth.api.placeholder import GUARD_PREFIX
 from berth.api.pod import Pod
 from berth.api.pod_group import group_of
 from berth.api.reservation import SlotKey
@@ -17,6 +18,7 @@ from berth.api.wire import Labels
 from berth.ledger.catalog import Controller, ControllerKey
 from berth.ledger.ledger import Ledger, Placement
 from berth.plugins.protocols import Change
+from berth.scheduling.backing.book import Backing
 from berth.scheduling.changes import node_change, pod_change
 from berth.scheduling.diagnosis import SCHEDULER_ERROR, Diagnosis, claimed_node
 from berth.scheduling.gangs.book import Gangs
@@ -26,24 +28,33 @@ from berth.scheduling.queue import Queue
 from berth.scheduling.quota import Quotas
 from berth.scheduling.reservations.book import Reservations
 from berth.scheduling.room.preemption import Preemption
-from berth.scheduling.room.promises import Promises
+from berth.scheduling.room.promises import Kind, Promises
 from berth.scheduling.room.starvation import Starvation
+from berth.scheduling.standing import StandingPods
 from berth.scheduling.units import LonePod
 
 
 class Cluster:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, sole_scheduler: bool = True) -> None:
+        """Unless it is the `sole_scheduler`, held room is backed by placeholders."""
         self.profiles = {each.scheduler_name: Profile(each) for each in config.serving([]).profiles}
         self.ledger = Ledger()
         self.queue = Queue(config.queue)
         self.quotas = Quotas(self.ledger.catalog.admission, partial(self.queue.wake, Change.QUOTA))
         self.promises = Promises(self.ledger, self.queue, config.preemption)
+        self.backing = Backing(
+            self.ledger, self.profiles, config.placeholders, enabled=not sole_scheduler
+        )
+        self.standing = StandingPods(self.ledger, self.promises)
         books = (self.ledger, self.queue, self.quotas, self.promises, self.profiles)
-        self.reservations = Reservations(*books, config.reservations)
+        self.reservations = Reservations(*books, self.backing, config.reservations)
         self.gangs = Gangs(*books, config.gangs)
         self.preemption = Preemption(self.ledger, self.promises, self.gangs, config.preemption)
         self.starvation = Starvation(self.ledger, self.queue, self.promises, config.starvation)
         self.queue.on_remove = self._unit_left
+        self.backing.on_news = lambda hold: self.reservations.mark_changed(hold.partition("/")[0])
+        self.backing.is_leaving = lambda pod: self.promises.awaited_until(pod) is not None
+        self.backing.is_kept_for_gang = self.gangs.keeps_room_of
         #: Our pods that the watch still shows unbound, assumed ones included. By UID.
         self.pending: dict[str, Pod] = {}
         #: Why those that have been tried still wait. By UID.
@@ -57,6 +68,12 @@ class Cluster:
 
     # What the watch says. None stands for an object that is gone.
 
+    def see_node(self, manifest: NodeManifest) -> None:
+        """Our own guards are meant for other schedulers, so the rules never see them."""
+        name, guards = manifest.metadata.name, {GUARD_PREFIX + each for each in self.profiles}
+        self.backing.see_guard(name, present=any(t.key in guards for t in manifest.spec.taints))
+        self.set_node(name, Node.read(manifest, guards))
+
     def set_node(self, name: str, node: Node | None) -> None:
         previous = self.ledger.nodes.get(name)
         if node == previous:
@@ -65,6 +82,7 @@ class Cluster:
             self.ledger.set_node(node)
         else:
             self.ledger.remove_node(name)
+            self.backing.see_guard(name, present=False)
         self.surprise(node_change(previous, node))
         self.reservations.touch(list(self.ledger.holds.keys_on(name)), review=True)
         self.promises.nudge_those_on(name)
@@ -91,14 +109,27 @@ class Cluster:
 
     def set_pod(self, pod: Pod) -> None:
         """Any scheduler's pod, unless it has finished."""
+        if self.backing.takes(pod):
+            return
         if pod.node_name:
             self._stop_waiting(pod.uid, bound_to=pod.node_name)
             self._place(pod.uid, Placement(pod, pod.node_name, self.reservations.hold_of(pod)))
             self.gangs.see(pod)
+            self._see_standing(pod)
+            if pod.terminating and self.gangs.keeps_room_of(pod):
+                self.backing.mark_changed(pod.node_name)
         elif profile := self.profiles.get(pod.scheduler_name):
             self._set_pending(pod, profile)
         else:
             self._warn_if_owner(pod)
+
+    def _see_standing(self, pod: Pod) -> None:
+        try:
+            if self.standing.see(pod):
+                self.surprise(Change.HOLD_OPENED)
+        except ValueError as error:
+            subject = Subject.pod(pod, self.backing.name)
+            self.plan.notices.append(Notice(subject, "InvalidAnnotation", str(error)))
 
     def _set_pending(self, pod: Pod, profile: Profile) -> None:
         uid = pod.uid
@@ -118,7 +149,9 @@ class Cluster:
         if previous is None:
             claimed = claimed_node(pod.condition.message) if pod.condition else ""
             if (node := pod.nominated_node or claimed) and not pod.gates:
-                self.promises.restore(key, pod, node, is_claim=not pod.nominated_node)
+                self.promises.restore(
+                    key, pod, node, Kind.PREEMPTION if pod.nominated_node else Kind.CLAIM
+                )
         elif pod.nominated_node != previous.nominated_node or pod.terminating:
             self.queue.nudge(key)  # The record that its evictions wait for, or its end.
         if uid in self.diagnoses:
@@ -128,6 +161,10 @@ class Cluster:
         """It was deleted, or has finished."""
         placed = self.ledger.placements.get(uid)
         pod = placed.pod if placed else self.pending.get(uid)
+        if pod is None:
+            self.backing.placeholders.lost(uid)
+            return
+        self.standing.forget(pod)
         self._stop_waiting(uid)
         self._place(uid, None)
         self.gangs.lose(uid)

@@ -24,7 +24,8 @@ from berth.scheduling.gangs.review import GangReview
 from berth.scheduling.lone_pods import LonePods
 from berth.scheduling.plan import Plan
 from berth.scheduling.reservations.placing import SlotPlacer
-from berth.scheduling.room.promises import Promise
+from berth.scheduling.room.gathering import gather
+from berth.scheduling.room.promises import Kind, Promise
 from berth.scheduling.units import LonePod, Members, Need, Slots, Stuck, Unit
 
 #: The longest that one run keeps the event loop, give or take one unit.
@@ -61,7 +62,9 @@ class Cycle:
     def _decide(self, unit: Unit, now: float) -> Stuck | None:
         promised = self._promises.lift(unit.key)
         try:
-            stuck = self._reserve(unit, list(promised.places.values()) if promised else [], now)
+            if isinstance(unit, LonePod) and not (promised and promised.kind is Kind.PREEMPTION):
+                promised = self.cluster.standing.offer(unit.pod, unit.profile) or promised
+            stuck = self._reserve(unit, promised, now)
             if stuck and stuck.need:
                 return self._make_room(unit.key, stuck, stuck.need, promised, now)
             self.cluster.starvation.forget(unit.key)
@@ -74,13 +77,16 @@ class Cycle:
             self.cluster.plan.errors.append((unit.key, error))
             return Stuck(Diagnosis(SCHEDULER_ERROR, f"internal error: {error!r}"))
         finally:
-            if promised and self._promises.by_key.get(unit.key) is not promised:
+            if promised and not _spots(promised) <= _spots(self._promises.by_key.get(unit.key)):
                 self.cluster.surprise(DEPARTURE)
 
     # Reserve.
 
-    def _reserve(self, unit: Unit, promised: list[Placement], now: float) -> Stuck | None:
+    def _reserve(self, unit: Unit, promise: Promise | None, now: float) -> Stuck | None:
+        promised = list(promise.places.values()) if promise else []
         match unit:
+            case LonePod() if promise and promise.standing:
+                return self.lone_pods.succeed(unit, promise.standing)
             case LonePod():
                 return self.lone_pods.place(unit, now)
             case Slots():
@@ -141,11 +147,18 @@ class Cycle:
         self, key: str, stuck: Stuck, need: Need, promised: Promise | None, now: float
     ) -> Stuck:
         preemption, starvation = self.cluster.preemption, self.cluster.starvation
+        earlier = promised
         if promised and not _covers(promised, need):
             promised = None
-        if promised and not promised.is_claim and preemption.still_holds(promised, need, now):
+        if (
+            promised
+            and promised.kind is Kind.PREEMPTION
+            and preemption.still_holds(promised, need, now)
+        ):
             promise: Promise | None = promised
         else:
+            if promised and promised.standing:  # It is stuck. The next turn is an ordinary one.
+                return stuck._replace(until=now)
             promise = None if stuck.tried_in_vain else preemption.plan(key, need, now)
         if promise:
             self._promises.put(promise)
@@ -156,7 +169,13 @@ class Cycle:
             diagnosis = stuck.diagnosis._replace(preemption="", wakes_on=Change.NOTHING)
             return Stuck(diagnosis, until=preemption.next_look(promise, now))
 
-        if promised and promised.is_claim and starvation.still_holds(promised, need, now):
+        patience = self.cluster.backing.settings.keep_new_nodes_for
+        if gathered := gather(self.cluster.ledger, key, need, earlier, now, patience):
+            self._promises.put(gathered[0])
+            starvation.forget(key)
+            return stuck._replace(until=gathered[1])
+
+        if promised and promised.kind is Kind.CLAIM and starvation.still_holds(promised, need, now):
             claim: Promise | None = promised
         else:
             claim = starvation.plan(key, need, now)
@@ -183,3 +202,7 @@ def _covers(promise: Promise, need: Need) -> bool:
     promise.priority = need.priority
     promise.places = {uid: each._replace(pod=members[uid]) for uid, each in promise.places.items()}
     return True
+
+
+def _spots(promise: Promise | None) -> set[tuple[str, str]]:
+    return {(uid, place.node) for uid, place in promise.places.items()} if promise else set()

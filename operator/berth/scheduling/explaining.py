@@ -4,7 +4,7 @@ from berth.api.pod import Pod
 from berth.plugins.protocols import UNSCHEDULABLE
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.diagnosis import Diagnosis
-from berth.scheduling.room.promises import Promise
+from berth.scheduling.room.promises import Kind, Promise
 from berth.scheduling.units import LonePod, Members, Slots, Unit
 
 
@@ -29,7 +29,7 @@ def _explain_gang(
     if promise:
         doing = (
             "Room is being held for it as it frees."
-            if promise.is_claim
+            if promise.kind is Kind.CLAIM
             else "It is preempting pods."
         )
         gang.diagnosis = diagnosis._replace(summary=f"{diagnosis.summary} {doing}")
@@ -47,7 +47,7 @@ def _explain_pod(
     cluster: Cluster, pod: Pod, diagnosis: Diagnosis, promise: Promise | None, *, repeat: bool
 ) -> None:
     if promise and (place := promise.places.get(pod.uid)):
-        if promise.is_claim:
+        if promise.kind is Kind.CLAIM:
             diagnosis = diagnosis._replace(claimed=place.node)
         else:
             diagnosis = diagnosis._replace(nominated=place.node)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 
 from berth.api.pod import Pod
+from berth.api.reservation import ALLOCATED_ANNOTATION, SlotKey
 from berth.ledger.view import View
 from berth.plugins.protocols import Change
 from berth.scheduling.assuming import assume
@@ -55,6 +56,24 @@ class LonePods:
         return self._stuck(
             unit, self._misfits[profile, profile.shape(pod), view.owned], bool(known)
         )
+
+    def succeed(self, unit: LonePod, standing: Pod) -> Stuck | None:
+        """Take the room of the pod that stood as this one's reservation, once that has gone."""
+        pod, spot = unit.pod, Spot(standing.node_name)
+        if pod.terminating:
+            self._queue.remove(pod.uid)
+            return None
+        if standing.uid in self._ledger.placements or not Attempt(
+            self._ledger, pod, unit.profile
+        ).allows(spot):
+            message = f"Waiting for the pod {standing}, which stands as its reservation, to end."
+            return self._stuck(unit, Diagnosis("WaitingForRoom", message), tried_in_vain=True)
+        (bind,) = assume(self._cluster, [(pod, spot)])
+        taken = SlotKey(standing.uid, 0).annotation(standing.namespace, standing.name)
+        self._cluster.plan.binds.append(
+            bind._replace(annotations=bind.annotations | {ALLOCATED_ANNOTATION: taken})
+        )
+        return None
 
     def _known_misfit(self, pod: Pod, view: View, profile: Profile) -> bool:
         """A backlog of like pods that do not fit costs one attempt, not one each."""

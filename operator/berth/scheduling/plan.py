@@ -32,6 +32,8 @@ class Eviction(NamedTuple):
     scheduler_name: str
     #: The UID of the pod or object that gets their room; empty if a gang is being undone.
     preemptor: str = ""
+    #: Where room is promised to the preemptor. Other schedulers must be kept out of it first.
+    nodes: frozenset[str] = frozenset()
 
 
 class Subject(NamedTuple):

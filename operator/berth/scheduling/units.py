@@ -52,6 +52,8 @@ class Need(NamedTuple):
     #: Whether the API server has stored that this member is promised this node.
     is_recorded: Callable[[Pod, str], bool]
     group: GroupKey | None = None
+    #: Since when autoscalers have been asked for nodes on its behalf, if they have.
+    asking_since: float | None = None
 
 
 class Stuck(NamedTuple):

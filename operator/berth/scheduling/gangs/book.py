@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 
 from berth.api.config import GangSettings
@@ -12,6 +13,7 @@ from berth.api.template import blank_stand_in, scopes_of
 from berth.ledger.holds import Hold, Nobody, Offer
 from berth.ledger.ledger import Ledger
 from berth.scheduling.changes import DEPARTURE
+from berth.scheduling.gangs import room_ahead
 from berth.scheduling.gangs.gang import Gang, Room
 from berth.scheduling.profile import Profile
 from berth.scheduling.queue import Queue
@@ -181,6 +183,13 @@ class Gangs:
 
     # Room for members yet to come. It is lifted whenever members are placed, so has no owners.
 
+    def keeps_room_of(self, member: Pod) -> bool:
+        """Whether its room is likely to be kept once it has gone."""
+        gang = self.of(member.uid)
+        if gang is None or not gang.established or member.marked_by or not self.serves(gang):
+            return False
+        return any(not each.terminating for each in gang.bound.values())
+
     def keep_room(self, gang: Gang, member: Pod, node: str) -> None:
         """The next review starts the clock, or gives the room up at once if nobody is to come."""
         nodes, row = self.ledger.nodes, self.ledger.nodes.row_of.get(node)
@@ -233,6 +242,10 @@ class Gangs:
 
     def _hold(self, gang: Gang, number: int, room: Room) -> Hold:
         stand_in = blank_stand_in(gang.key.namespace, gang.key.name, room.requests)
+        # The room was chosen for the members, so its placeholder tolerates what they do.
+        member = next(iter(gang.bound.values() or gang.pending.values()), stand_in)
+        like = room_ahead.stand_in(member, room.requests, picky=False)
+        stand_in = replace(stand_in, tolerations=like.tolerations)
         return Hold((gang.key, number), room.node, stand_in, Nobody(), Offer(str(gang)), open=False)
 
     def _gang(self, key: GroupKey) -> Gang:

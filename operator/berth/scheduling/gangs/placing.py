@@ -8,10 +8,17 @@ from typing import NamedTuple
 
 from berth.api.pod import Pod
 from berth.api.pod_group import PREFERRED_TOPOLOGY_ANNOTATION, REQUIRED_TOPOLOGY_ANNOTATION
-from berth.api.quantity import PODS, Resources, format_each, parse_each, to_resources, total_of
+from berth.api.quantity import (
+    PODS,
+    format_each,
+    parse_each,
+    to_resources,
+    total_of,
+    without_pods,
+)
 from berth.api.template import scopes_of
 from berth.api.topology import Topology
-from berth.api.wire import FrozenMap, describe
+from berth.api.wire import describe
 from berth.ledger.ledger import Placement
 from berth.ledger.view import View
 from berth.plugins.protocols import UNSCHEDULABLE, Change
@@ -94,7 +101,7 @@ class GangPlacer:
         whole = replace(request, members=everyone, need=len(everyone))
         if not isinstance(fit := place_together(self._ledger, whole), Misfit):
             rooms = [
-                Room(spot.node, _without_pods(p.requests), until) for p, spot in fit if p.stands_in
+                Room(spot.node, without_pods(p.requests), until) for p, spot in fit if p.stands_in
             ]
             return Placed([(pod, spot) for pod, spot in fit if not pod.stands_in], rooms)
         if not tries:
@@ -209,10 +216,6 @@ class GangPlacer:
             else:
                 elsewhere += 1
         return kept[elsewhere:]
-
-
-def _without_pods(requests: Resources) -> Resources:
-    return FrozenMap((name, amount) for name, amount in requests.items() if name != PODS)
 
 
 def _annotated(members: Iterable[Pod]) -> Topology:

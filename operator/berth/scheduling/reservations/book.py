@@ -8,6 +8,7 @@ and a kill between the two steps strands no consumer.
 from collections.abc import Iterable, Mapping
 
 from berth.api.config import ReservationSettings
+from berth.api.demand import ports_clash
 from berth.api.pod import Pod
 from berth.api.quantity import total_of
 from berth.api.reservation import ALLOCATED_ANNOTATION, ReservationManifest, SlotKey, SlotState
@@ -15,6 +16,9 @@ from berth.api.wire import describe
 from berth.ledger.holds import Hold, HoldKey, Owners, unused
 from berth.ledger.ledger import Ledger
 from berth.plugins.protocols import Change
+from berth.scheduling.backing.asking import asks_of
+from berth.scheduling.backing.book import Backing
+from berth.scheduling.backing.placeholders import asking_site
 from berth.scheduling.changes import DEPARTURE
 from berth.scheduling.diagnosis import Diagnosis
 from berth.scheduling.profile import Profile
@@ -22,7 +26,7 @@ from berth.scheduling.queue import Queue
 from berth.scheduling.quota import Quotas, usage_of
 from berth.scheduling.reservations.booking import Booking, Slot
 from berth.scheduling.reservations.terms import Terms
-from berth.scheduling.room.promises import Promise, Promises
+from berth.scheduling.room.promises import Kind, Promise, Promises
 from berth.scheduling.units import Slots
 
 #: How long owners wait for a slot that is being recorded before they settle for free room.
@@ -39,10 +43,11 @@ class Reservations:
         quotas: Quotas,
         promises: Promises,
         profiles: Mapping[str, Profile],
+        backing: Backing,
         settings: ReservationSettings,
     ) -> None:
         self.ledger, self.quotas, self.profiles, self.settings = ledger, quotas, profiles, settings
-        self._queue, self._promises = queue, promises
+        self._queue, self._promises, self.backing = queue, promises, backing
         #: Those that have not ended, by UID. The room of other Berths' is respected too.
         self.bookings: dict[str, Booking] = {}
         #: Ours that have, by UID.
@@ -142,7 +147,7 @@ class Reservations:
             if isinstance(key, SlotKey) and (booking := self.bookings.get(key.uid)):
                 slot = booking.slots.get(key.slot)
                 is_stranded = slot is not None and slot.stranded_since is not None
-                self.mark_changed(key.uid, review=review or is_stranded)
+                self.mark_changed(key.uid, review=review or is_stranded or self.is_robbed(slot))
                 if slot:
                     self.sync(booking, slot)
 
@@ -163,6 +168,9 @@ class Reservations:
             node = places[slot.uid].node if slot.uid in places and not slot.node else None
             booking.awaits_record |= node != slot.waiting_on
             slot.waiting_on = node
+        self.backing.ask(
+            asking_site(uid), asks_of(booking, promise) if self.backing.enabled else []
+        )
         self.mark_changed(uid, review=False)
 
     def worth_waiting_until(self, pod: Pod, owned: Iterable[Owners], unit: str) -> float:
@@ -204,6 +212,27 @@ class Reservations:
         usage = usage_of(unused(terms.stand_in.requests, used), limits)
         self.quotas.charge(slot.key, terms.stand_in.namespace, terms.template.scopes, usage)
 
+    def is_robbed(self, slot: Slot | None) -> bool:
+        """Whether pods that Berth did not place have a part of the slot's room, or a port."""
+        nodes, hold = self.ledger.nodes, slot and self.ledger.holds.get(slot.key)
+        if not hold:
+            return False
+        row, like = nodes.row_of[hold.node], hold.stand_in
+        if any(nodes.free[name][row] < -nodes.tentative[name][row] for name in like.requests):
+            return True
+        others = self.ledger.pods_on(hold.node) if like.ports else ()
+        return any(
+            p.hold != hold.key and not p.tentative and ports_clash(p.pod.ports, like.ports)
+            for p in others
+        )
+
+    def start_over(self, booking: Booking, slots: list[Slot]) -> None:
+        """Give up slots that were never secured. They are placed again, all or none."""
+        for slot in slots:
+            self._release(slot)
+            booking.slots[slot.key.slot] = Slot(slot.key, lost=booking.available_since is not None)
+        self.enqueue(booking, retry=True)
+
     def scale_down(self, booking: Booking, replicas: int) -> None:
         """The ledger must be complete, or a slot that is in use could be taken for an idle one."""
 
@@ -237,6 +266,7 @@ class Reservations:
             self._queue.add(Slots(booking.uid, booking.terms.stand_in.priority), retry=retry)
         else:
             self._queue.remove(booking.uid)
+            self.backing.ask(asking_site(booking.uid), [])
             for slot in booking.slots.values():
                 slot.waiting_on = None
 
@@ -245,7 +275,7 @@ class Reservations:
         for slot in booking.slots.values():
             if slot.waiting_on and booking.terms:
                 self._promises.restore(
-                    booking.uid, booking.member(slot), slot.waiting_on, is_claim=True
+                    booking.uid, booking.member(slot), slot.waiting_on, Kind.CLAIM
                 )
 
     def _read_spec(self, booking: Booking) -> None:
@@ -291,6 +321,7 @@ class Reservations:
         self.mark_changed(uid)
         if booking := self.bookings.pop(uid, None):
             self._queue.remove(uid)
+            self.backing.ask(asking_site(uid), [])
             self._by_controller.discard(uid)
             self._stop_awaiting(booking)
             for slot in booking.slots.values():

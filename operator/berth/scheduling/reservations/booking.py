@@ -24,6 +24,8 @@ class Slot:
     recorded_node: str | None = None
     #: While it has no node: the one on which it has been promised room that is not free yet.
     waiting_on: str | None = None
+    #: Its placeholder has been admitted, or it needs none. Until then it is only Waiting.
+    secured: bool = True
     spent: bool = False
     #: It had a node, which was deleted.
     lost: bool = False
@@ -39,7 +41,7 @@ class Slot:
 
     @property
     def uid(self) -> str:
-        return f"{self.key.uid}/{self.key.slot}"
+        return str(self.key)
 
 
 @dataclass(slots=True, eq=False)
@@ -57,6 +59,8 @@ class Booking:
     expired: bool = False
     #: Why the slots that want a node have none.
     diagnosis: Diagnosis | None = None
+    #: Nodes whose kubelet would not admit a placeholder.
+    avoid: set[str] = field(default_factory=set)
     #: Room waits for the next status to be stored, either to open or to be released.
     awaits_record: bool = False
 

@@ -4,11 +4,11 @@ New slots are placed all or none. Slots that are lost or stranded are placed one
 that comes back is of use; unless the whole topology domain is gone, and all must move together.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
+from berth.api.meta import parse_timestamp
 from berth.api.pod import Pod
 from berth.api.quantity import total_of
 from berth.api.reservation import ADOPTION_REQUIRED_LABEL
@@ -87,12 +87,10 @@ class SlotPlacer:
                 old.leaving, slot = True, booking.add_slot()
                 placed.append(old)
             slot.node, slot.lost, slot.annotations = node, False, notes[old]
-            slot.waiting_on = None
+            slot.waiting_on, slot.secured = None, False
             slot.adopted = tuple(pod.uid for pod in adopted.get(old, ()))
             placed.append(slot)
         self._pinned += nodes.values()
-        if booking.available_since is None:
-            booking.available_since = math.ceil(now)  # It is stored in whole seconds.
         self._book.placed(booking, placed, now)
         return None
 
@@ -118,7 +116,8 @@ class SlotPlacer:
             put,
             self._topology,
             pinned,
-            promised=self._promised,
+            booking.avoid,
+            self._promised,
         )
         outcome = place_together(self._ledger, request)
         if not isinstance(outcome, Misfit):
@@ -133,8 +132,19 @@ class SlotPlacer:
             stand_in.may_preempt,
             preemptor=booking.uid,
             is_recorded=lambda pod, node: (pod.uid, node) in stored,
+            asking_since=self._asking_since(),
         )
         return Stuck(outcome.diagnosis._replace(summary=summary, preemption=""), need)
+
+    def _asking_since(self) -> float | None:
+        """It is read from the status, so that a restart does not make the new nodes old."""
+        waiting = (
+            c
+            for c in self._booking.stored.conditions
+            if (c.type, c.status) == ("Scheduled", "False")
+        )
+        said = next(waiting, None) if self._book.backing.enabled else None
+        return parse_timestamp(said.last_transition_time) if said else None
 
     @cached_property
     def _adoptable(self) -> Iterator[list[Pod]]:

@@ -2,7 +2,10 @@
 
 import math
 
+import numpy as np
+
 from berth.scheduling.attempt import Attempt
+from berth.scheduling.backing.book import HOPELESS
 from berth.scheduling.reservations.book import Reservations
 from berth.scheduling.reservations.booking import Booking
 
@@ -21,8 +24,26 @@ def review(book: Reservations, booking: Booking, now: float) -> float | None:
     book.scale_down(booking, booking.terms.spec.replicas)
     if booking.available_since is None and not booking.slots:  # There is nothing to wait for.
         booking.available_since = math.ceil(now)
-    due = [*_look_at_nodes(book, booking, now), booking.deadline]
+    due: list[float | None] = [*_look_at_nodes(book, booking, now)]
+    _secure(book, booking, now)
+    due.append(booking.deadline)
     return min((moment for moment in due if moment is not None), default=None)
+
+
+def _secure(book: Reservations, booking: Booking, now: float) -> None:
+    """New slots become Held together, once every one of their placeholders has been admitted."""
+    fresh = [slot for slot in booking.held() if not slot.secured]
+    if any(slot.stranded_since is not None for slot in fresh):
+        book.start_over(booking, fresh)
+        return
+    holds = (book.ledger.holds.get(slot.key) for slot in fresh)
+    if fresh and all(hold and book.backing.is_secured(hold) for hold in holds):
+        for slot in fresh:
+            slot.secured = True
+        booking.awaits_record = True
+        booking.avoid.clear()
+        if booking.available_since is None:
+            booking.available_since = math.ceil(now)  # It is stored in whole seconds.
 
 
 def _look_at_nodes(book: Reservations, booking: Booking, now: float) -> list[float]:
@@ -35,12 +56,23 @@ def _look_at_nodes(book: Reservations, booking: Booking, now: float) -> list[flo
     usable, checked = attempt.passing_static(), attempt.checked_requests()
     for name, amount in checked.items():  # Its GPUs may have failed.
         usable &= ledger.nodes.allocatable[name] >= amount
+    has_ports = bool(booking.terms.stand_in.ports)
+    suspect = np.any(
+        [ledger.nodes.free[name] < 0 for name in booking.terms.stand_in.requests], axis=0
+    )
     due, changed = [], False
     for slot in slots:
         assert slot.node is not None
         row, was_moving = ledger.nodes.row_of[slot.node], slot.moving
-        if usable[row]:
+        trouble = book.backing.trouble(slot.node, slot.uid)
+        if is_hopeless := trouble is not None and trouble.rejections >= HOPELESS:
+            booking.avoid.add(slot.node)
+        # Only the slots that the columns make suspect are looked at one by one.
+        is_robbed = (suspect[row] or has_ports) and book.is_robbed(slot)
+        if usable[row] and not is_hopeless and not is_robbed:
             slot.stranded_since, slot.moving = None, False
+        elif not slot.secured:
+            slot.stranded_since = now
         elif not ledger.nodes.present[row]:
             book.lose(booking, slot)
             changed = True
@@ -50,7 +82,8 @@ def _look_at_nodes(book: Reservations, booking: Booking, now: float) -> list[flo
                 changed |= was_moving
                 continue
             slot.stranded_since = min(now, slot.stranded_since or now)
-            moves_at = slot.stranded_since + book.settings.move_after
+            # With its placeholder drained away, there is nothing left to wait for.
+            moves_at = slot.stranded_since + (0 if trouble else book.settings.move_after)
             slot.moving = now >= moves_at
             due += [] if slot.moving else [moves_at]
         changed |= slot.moving != was_moving

@@ -1,6 +1,5 @@
 """Derives a Reservation's status from the books. Nothing in it is ever incremented."""
 
-from berth.api.demand import ports_clash
 from berth.api.meta import timestamp
 from berth.api.quantity import format_each, total_of
 from berth.api.reservation import (
@@ -11,14 +10,15 @@ from berth.api.reservation import (
     SlotState,
     SlotStatus,
 )
-from berth.ledger.ledger import Ledger
 from berth.scheduling.conditions import Verdict, conditions
+from berth.scheduling.reservations.book import Reservations
 from berth.scheduling.reservations.booking import Booking, Slot
 
 
-def reservation_status(booking: Booking, ledger: Ledger, now: float) -> ReservationStatus:
+def reservation_status(book: Reservations, booking: Booking, now: float) -> ReservationStatus:
+    ledger = book.ledger
     slots, terms, since = booking.staying(), booking.terms, booking.available_since
-    placed = {slot.key: slot.node for slot in slots if slot.node}
+    placed = {slot.key: slot.node for slot in slots if slot.node and slot.secured}
     drawing = (
         ledger.placements[u].pod for key, on in placed.items() for u in ledger.consumers(key, on)
     )
@@ -31,8 +31,8 @@ def reservation_status(booking: Booking, ledger: Ledger, now: float) -> Reservat
     )
 
     phase = _phase(booking, slots)
-    scheduled = _scheduled(booking, slots)
-    verdicts = {"Scheduled": scheduled, "Ready": _ready(booking, ledger, phase, scheduled)}
+    scheduled = _scheduled(book, booking, slots)
+    verdicts = {"Scheduled": scheduled, "Ready": _ready(book, booking, phase, scheduled)}
     return ReservationStatus(
         phase=phase,
         node_name=slots[0].node if len(slots) == 1 else None,
@@ -68,7 +68,11 @@ def _phase(booking: Booking, slots: list[Slot]) -> Phase:
         return Phase.FAILED
     if booking.available_since is not None:
         return Phase.AVAILABLE
-    return Phase.WAITING if any(slot.waiting_on for slot in slots) else Phase.PENDING
+    return (
+        Phase.WAITING
+        if slots and all(slot.waiting_on or slot.node for slot in slots)
+        else Phase.PENDING
+    )
 
 
 def _slot(booking: Booking, slot: Slot) -> SlotStatus:
@@ -76,7 +80,7 @@ def _slot(booking: Booking, slot: Slot) -> SlotStatus:
         state = SlotState.SPENT
     elif booking.expired:
         state = SlotState.RELEASED
-    elif slot.waiting_on:
+    elif slot.waiting_on or not slot.secured:
         state = SlotState.WAITING
     else:
         state = SlotState.LOST if slot.lost else SlotState.HELD
@@ -89,16 +93,19 @@ def _slot(booking: Booking, slot: Slot) -> SlotStatus:
     )
 
 
-def _scheduled(booking: Booking, slots: list[Slot]) -> Verdict | None:
+def _scheduled(book: Reservations, booking: Booking, slots: list[Slot]) -> Verdict | None:
     missing = [slot for slot in slots if slot.node is None]
     if booking.fault and (missing or booking.terms is None):
         return Verdict(False, "InvalidSpec", booking.fault)
+    if not missing and (fresh := [slot for slot in slots if not slot.secured]):
+        message = f"{len(fresh)} slot(s) wait for a kubelet to admit their placeholders"
+        return Verdict(False, "WaitingForRoom", _trouble(book, fresh) or message)
     if not missing:
         nodes = list(dict.fromkeys(slot.node for slot in slots if slot.node))
         where = ", ".join(nodes) if 0 < len(nodes) <= 3 else f"{len(nodes)} nodes"
         return Verdict(True, "Scheduled", f"Placed on {where}")
     why = booking.diagnosis.summary if booking.diagnosis else ""
-    if waiting := sum(slot.waiting_on is not None for slot in missing):
+    if (waiting := sum(slot.waiting_on is not None for slot in missing)) == len(missing):
         return Verdict(
             False, "WaitingForRoom", f"{waiting} slot(s) wait for pods to leave their room"
         )
@@ -112,7 +119,7 @@ def _scheduled(booking: Booking, slots: list[Slot]) -> Verdict | None:
 
 
 def _ready(
-    booking: Booking, ledger: Ledger, phase: Phase, scheduled: Verdict | None
+    book: Reservations, booking: Booking, phase: Phase, scheduled: Verdict | None
 ) -> Verdict | None:
     if phase is Phase.SUCCEEDED:
         return Verdict(False, "Succeeded", "Every slot has been used")
@@ -126,27 +133,27 @@ def _ready(
     if scheduled is None or not scheduled.holds:
         return scheduled
     assert booking.terms is not None
-    nodes, slots = ledger.nodes, booking.held()
+    slots = booking.held()
     if stranded := [slot for slot in slots if slot.stranded_since is not None]:
-        message = (
-            f"{len(stranded)} slot(s) are on nodes that their owners cannot use, such as "
-            f"{stranded[0].node}. One that is unused is moved. "
-        )
         why = booking.diagnosis.summary if booking.diagnosis else ""
-        return Verdict(False, "NodeUnusable", (message + why).strip())
-    rows = [nodes.row_of[slot.node] for slot in slots if slot.node]
-    for name in booking.terms.stand_in.requests:
-        for index in (nodes.free[name][rows] + nodes.tentative[name][rows] < 0).nonzero()[0]:
-            message = f"Node {slots[index].node} no longer has all the {name} that was reserved"
-            return Verdict(False, "RoomTaken", message)
-    for slot in slots if booking.terms.stand_in.ports else ():
-        for pod, node, hold, tentative in ledger.pods_on(slot.node or ""):
-            if (
-                hold != slot.key
-                and not tentative
-                and ports_clash(pod.ports, booking.terms.stand_in.ports)
-            ):
-                return Verdict(
-                    False, "RoomTaken", f"A pod on {node} has taken a reserved host port"
-                )
+        if robbed := next(filter(book.is_robbed, stranded), None):
+            reason, what = (
+                "RoomTaken",
+                f"Node {robbed.node} no longer has the room or a host port that was reserved",
+            )
+        else:
+            reason, what = (
+                "NodeUnusable",
+                f"{len(stranded)} slot(s) are on unusable nodes, such as {stranded[0].node}",
+            )
+        return Verdict(False, reason, f"{what}. A slot that is unused is moved. {why}".strip())
+    if trouble := _trouble(book, slots):
+        return Verdict(False, "PlaceholderMissing", trouble)
     return Verdict(True, "Available", "The room is held for its owners")
+
+
+def _trouble(book: Reservations, slots: list[Slot]) -> str:
+    for slot in slots if book.backing.placeholders.troubles else ():
+        if trouble := book.backing.trouble(slot.node or "", slot.uid):
+            return f"The slot on {slot.node} is open to other schedulers: {trouble.why}"
+    return ""

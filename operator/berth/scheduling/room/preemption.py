@@ -12,7 +12,7 @@ from berth.api.quantity import PODS
 from berth.ledger.ledger import Ledger
 from berth.scheduling.plan import Eviction
 from berth.scheduling.room.planning import plan_room, would_fit
-from berth.scheduling.room.promises import Promise, Promises
+from berth.scheduling.room.promises import Kind, Promise, Promises
 from berth.scheduling.room.tolls import Band, Evicting
 from berth.scheduling.units import Need
 
@@ -69,7 +69,9 @@ class Preemption:
             promises.revoke(promise.key)
         for group, node in rooms:
             self._gangs.give_up_room(group, node)
-        return Promise(key, need.priority, is_claim=False, places=plan.places, victims=plan.victims)
+        return Promise(
+            key, need.priority, Kind.PREEMPTION, places=plan.places, victims=plan.victims
+        )
 
     def still_holds(self, promise: Promise, need: Need, now: float) -> bool:
         """Whether the unit will fit there once those that are leaving, or are to, have gone."""
@@ -93,7 +95,8 @@ class Preemption:
             return None
         victims, promise.victims = promise.victims, []
         self._promises.doom(victims, now)
-        return Eviction(victims, need.request.profile.name, need.preemptor)
+        nodes = frozenset(place.node for place in members)
+        return Eviction(victims, need.request.profile.name, need.preemptor, nodes)
 
     def worth_trying_again_at(self, need: Need, now: float) -> float:
         """After finding no victims: soon, if pods that could be some are just being bound."""

@@ -8,6 +8,7 @@ preemptor who discounts the same leavers still finds the first one there.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from berth.api.config import PreemptionSettings
 from berth.api.pod import Pod
@@ -19,16 +20,26 @@ from berth.scheduling.queue import SWEEP_INTERVAL, Queue
 _SPARED_FOR = 300.0
 
 
+class Kind(Enum):
+    #: Pods are evicted for it.
+    PREEMPTION = auto()
+    #: It is starving, and waits for pods to end.
+    CLAIM = auto()
+    #: It has room for a part of it on new nodes, and waits for more of those.
+    GATHERING = auto()
+
+
 @dataclass(eq=False)
 class Promise:
     key: str
     priority: int
-    #: True if the unit is starving and evicts nobody; false if it preempts.
-    is_claim: bool
+    kind: Kind
     #: By the member's UID, in the order of placing.
     places: dict[str, Placement] = field(default_factory=dict)
     #: Chosen, and to be evicted once the promise is on record.
     victims: list[Pod] = field(default_factory=list)
+    #: The pod that stood as its reservation, if that is whose room it takes.
+    standing: Pod | None = None
     #: Whether a turn has already found nobody left in its way.
     was_ripe: bool = False
     #: Of a claim: the least that has been short so far, and since when.
@@ -52,7 +63,7 @@ class Promises:
 
     def put(self, promise: Promise) -> None:
         self.by_key[promise.key] = promise
-        if promise.is_claim:
+        if promise.kind is Kind.CLAIM:
             self.claims[promise.key] = promise
         for uid, place in promise.places.items():
             self._key_of[uid] = promise.key
@@ -82,10 +93,10 @@ class Promises:
         if key := self._key_of.get(uid):
             self.revoke(key)
 
-    def restore(self, key: str, member: Pod, node: str, *, is_claim: bool) -> None:
+    def restore(self, key: str, member: Pod, node: str, kind: Kind) -> None:
         """Enter what an API object says was promised. Its unit's first turn checks it."""
-        promise = self.by_key.setdefault(key, Promise(key, member.priority, is_claim))
-        if promise.is_claim:
+        promise = self.by_key.setdefault(key, Promise(key, member.priority, kind))
+        if promise.kind is Kind.CLAIM:
             self.claims[key] = promise
         promise.priority = min(promise.priority, member.priority)
         promise.places[member.uid] = Placement(member, node)

@@ -14,7 +14,7 @@ from berth.api.quantity import total_of
 from berth.ledger.ledger import Ledger
 from berth.scheduling.queue import Queue
 from berth.scheduling.room.planning import plan_room, would_fit
-from berth.scheduling.room.promises import Promise, Promises
+from berth.scheduling.room.promises import Kind, Promise, Promises
 from berth.scheduling.room.tolls import Waiting, ends_at
 from berth.scheduling.units import Need
 
@@ -79,7 +79,7 @@ class Starvation:
         if plan is None or not possible:
             wait.claims_at = now + max(settings.after, _SHORTEST_PAUSE)
             return None
-        promise = Promise(key, need.priority, is_claim=True, places=plan.places)
+        promise = Promise(key, need.priority, Kind.CLAIM, places=plan.places)
         return promise if self.still_holds(promise, need, now) else None
 
     def still_holds(self, claim: Promise, need: Need, now: float) -> bool:

@@ -1,0 +1,159 @@
+"""Placeholders: pause pods that show held room to other schedulers and to autoscalers."""
+
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
+
+from berth.api.affinity import REQUIRED, NodeAffinity
+from berth.api.demand import ANY_ADDRESS, HostPort
+from berth.api.meta import GROUP
+from berth.api.pod import Pod
+from berth.api.quantity import CPU, MEMORY, Resources, format_each
+from berth.api.taints import Toleration
+
+HOLDS_NAMESPACE = "berth-holds"
+#: The ServiceAccount that they run as, and that is their controller.
+ACCOUNT = "placeholder"
+PRIORITY_CLASS = "berth-placeholder"
+
+#: Its value is the scheduler name that the placeholder belongs to.
+PLACEHOLDER_LABEL = f"{GROUP}/placeholder"
+#: On a slot's placeholders: the Reservation's UID.
+RESERVATION_LABEL = f"{GROUP}/reservation-uid"
+HOLD_ANNOTATION = f"{GROUP}/hold"
+SIZE_ANNOTATION = f"{GROUP}/size"
+HELD_FOR_ANNOTATION = f"{GROUP}/held-for"
+
+#: A guard is a taint whose key is this and the scheduler name.
+GUARD_PREFIX = f"guard.{GROUP}/"
+#: On a node that Berth has cordoned: the scheduler name.
+CORDON_ANNOTATION = f"{GROUP}/cordoned-by"
+
+_TOLERATIONS = TypeAdapter(tuple[Toleration, ...])
+_NODE_AFFINITY = TypeAdapter(NodeAffinity)
+
+
+def is_placeholder(pod: Pod) -> bool:
+    return pod.namespace == HOLDS_NAMESPACE and PLACEHOLDER_LABEL in pod.labels
+
+
+class Want(NamedTuple):
+    """A placeholder that should exist."""
+
+    #: Names the hold.
+    hold: str
+    #: Empty for one that asks an autoscaler for a node.
+    node: str
+    requests: Resources
+    ports: tuple[HostPort, ...]
+    #: The pod that the room is for. Only its name and its placement rules are used.
+    like: Pod
+    scheduler_name: str
+    #: The Reservation's UID, if the room is a slot.
+    reservation: str = ""
+    #: For one with no node: label keys whose value its fellows must share, and must not.
+    together: tuple[str, ...] = ()
+    apart: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> str:
+        """Compared instead of the pod's requests, which admission may have added to."""
+        amounts = (f"{name}={n}" for name, n in sorted(format_each(self.requests).items()))
+        return ",".join([*amounts, *(f"{p.address}:{p.port}/{p.protocol}" for p in self.ports)])
+
+    def is_met_by(self, pod: Pod) -> bool:
+        return (pod.directives.get(HOLD_ANNOTATION), pod.directives.get(SIZE_ANNOTATION)) == (
+            self.hold,
+            self.size,
+        )
+
+    def manifest(self, image: str, account_uid: str) -> dict[str, Any]:
+        """Nothing that a tenant wrote can run, mount or be selected through it."""
+        labels = {PLACEHOLDER_LABEL: self.scheduler_name}
+        if self.reservation:
+            labels[RESERVATION_LABEL] = self.reservation
+        owner = {"apiVersion": "v1", "kind": "ServiceAccount", "name": ACCOUNT, "uid": account_uid}
+        metadata = {
+            "generateName": f"{self.like.name[:40].rstrip('.-')}-",
+            "labels": labels,
+            "annotations": {
+                HOLD_ANNOTATION: self.hold,
+                SIZE_ANNOTATION: self.size,
+                HELD_FOR_ANNOTATION: str(self.like),
+                "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+                "karpenter.sh/do-not-disrupt": "true",
+            },
+            # With a controller, `kubectl drain` needs no --force.
+            "ownerReferences": [owner | {"controller": True}],
+        }
+        spec = {
+            "schedulerName": self.scheduler_name,
+            "serviceAccountName": ACCOUNT,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": 0,
+            "tolerations": _written(_TOLERATIONS, self.like.tolerations),
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": 65535,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [self._container(image)],
+        }
+        where = (
+            {"nodeName": self.node, "priorityClassName": PRIORITY_CLASS}
+            if self.node
+            else self._wishes()
+        )
+        return {"metadata": metadata, "spec": spec | where}
+
+    def _container(self, image: str) -> dict[str, Any]:
+        requests = format_each(self.requests)
+        # Every other resource cannot be overcommitted, and so needs a limit.
+        limits = {n: q for n, q in requests.items() if n not in (CPU, MEMORY, "ephemeral-storage")}
+        return {
+            "name": "pause",
+            "image": image,
+            "resources": {"requests": requests, "limits": limits},
+            "ports": [
+                {"containerPort": port.port, "hostPort": port.port, "protocol": port.protocol}
+                | ({} if port.address == ANY_ADDRESS else {"hostIP": port.address})
+                for port in self.ports
+            ],
+            "securityContext": {
+                "allowPrivilegeEscalation": False,
+                "readOnlyRootFilesystem": True,
+                "capabilities": {"drop": ["ALL"]},
+            },
+        }
+
+    def _wishes(self) -> dict[str, Any]:
+        """What tells an autoscaler which nodes to add, and whether they are worth adding."""
+        fellows = {"labelSelector": {"matchLabels": {RESERVATION_LABEL: self.reservation}}}
+        affinity: dict[str, Any] = {
+            kind: {REQUIRED: [fellows | {"topologyKey": key} for key in keys]}
+            for kind, keys in (("podAffinity", self.together), ("podAntiAffinity", self.apart))
+            if keys
+        }
+        if self.like.node_affinity:
+            affinity["nodeAffinity"] = _written(_NODE_AFFINITY, self.like.node_affinity)
+        spread = [
+            fellows
+            | {
+                "topologyKey": s.topology_key,
+                "maxSkew": s.max_skew,
+                "whenUnsatisfiable": "DoNotSchedule",
+            }
+            for s in self.like.spread
+            if s.hard and s.selector.matches(self.like.labels)
+        ]
+        return {
+            "priorityClassName": self.like.priority_class,
+            "nodeSelector": self.like.node_selector,
+            "affinity": affinity,
+            "topologySpreadConstraints": spread,
+        }
+
+
+def _written(adapter: TypeAdapter[Any], value: Any) -> Any:
+    return adapter.dump_python(value, mode="json", by_alias=True, exclude_defaults=True)

@@ -1,0 +1,175 @@
+"""Keeps placeholders and guards as `Backing` says they should be. One task tends each node."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import structlog
+
+from berth.api.placeholder import Want
+from berth.controllers.timers import Timers
+from berth.kube.client import ApiError, Client
+from berth.kube.guards import lift_guards, set_guard
+from berth.kube.placeholders import PlaceholderWriter, delete_placeholder
+from berth.scheduling.backing.book import Backing, Work
+
+log = structlog.get_logger()
+
+# Another scheduler watches nodes and pods on separate streams. These pauses let it see the taint
+# before the deletion, and the successor before the taint goes.
+_LEAD, _LINGER = 0.05, 0.3
+_RETRY = 2.0
+_WRITES_IN_FLIGHT = 32
+
+
+@dataclass
+class _Tending:
+    #: Binds that wait until no placeholder is in their way.
+    binds: list[asyncio.Future[None]] = field(default_factory=list)
+    #: Evictions that wait until the node is guarded or backed.
+    evictions: list[asyncio.Future[None]] = field(default_factory=list)
+
+
+class Backer:
+    def __init__(
+        self,
+        client: Client,
+        backing: Backing,
+        tasks: asyncio.TaskGroup,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._client, self._backing, self._tasks, self._on_change = (
+            client,
+            backing,
+            tasks,
+            on_change,
+        )
+        self._writer = PlaceholderWriter(client, backing.settings.image)
+        self._timers: Timers[str] = Timers(self._tend)
+        self._tending: dict[str, _Tending] = {}
+        # Guards that we know to be there, each with when it was last needed. The watch lags, so it
+        # can only say that one is left to be lifted, never that one may be relied on.
+        self._guards: dict[str, float] = {}
+        self._background = asyncio.Semaphore(_WRITES_IN_FLIGHT)
+
+    @property
+    def idle(self) -> bool:
+        return not self._tending and not self._guards
+
+    def reconcile_changed(self) -> None:
+        for site in self._backing.take_changed():
+            self._tend(site)
+        for name, uid in self._backing.take_ended():
+            self._tasks.create_task(self._sweep(name, uid))
+
+    async def make_way(self, node: str) -> None:
+        """Return once a pod that is assumed on the node has its room. Raises ApiError."""
+        if node in self._tending or self._backing.placeholders.at(node):
+            await self._wait(self._tend(node).binds)
+
+    async def secure(self, nodes: Iterable[str]) -> None:
+        """Return once no other scheduler can take the room promised there. Raises ApiError."""
+        if self._backing.enabled:
+            await asyncio.gather(*(self._wait(self._tend(node).evictions) for node in nodes))
+
+    def _wait(self, waiters: list[asyncio.Future[None]]) -> asyncio.Future[None]:
+        waiters.append(waiter := asyncio.get_running_loop().create_future())
+        return waiter
+
+    def _tend(self, site: str) -> _Tending:
+        if site not in self._tending:
+            self._tending[site] = _Tending()
+            self._tasks.create_task(self._run(site, self._tending[site]))
+        return self._tending[site]
+
+    async def _run(self, site: str, tending: _Tending) -> None:
+        failure = None
+        try:
+            # Each step is one write, after which the books are read again.
+            while await self._step(site, tending):
+                self._on_change()
+        except ApiError as error:
+            log.warning("cannot tend placeholders", site=site, why=str(error))
+            failure = ApiError(403, f"cannot hand over held room: {error}")
+        except Exception as error:  # One node's fault must not stop the others.
+            log.exception("cannot tend placeholders", site=site)
+            failure = ApiError(403, f"cannot hand over held room: {error!r}")
+        if failure:
+            self._timers.set(site, time.time() + _RETRY)
+        del self._tending[site]
+        _release(tending.binds, failure)
+        _release(tending.evictions, failure)
+
+    async def _step(self, site: str, tending: _Tending) -> bool:
+        """Do the next thing that is needed, and say whether there was one."""
+        backing, now = self._backing, time.time()
+        work = backing.work(site, now, is_guarded=site in self._guards)
+        if work.guard and site not in self._guards:
+            await set_guard(self._client, site, backing.name)
+            self._guards[site] = now
+            await asyncio.sleep(_LEAD)
+            return True
+        if work.guard:
+            self._guards[site] = float("inf")
+        for placeholder in work.surplus[:1]:
+            backing.placeholders.deleting(placeholder.uid)
+            await delete_placeholder(self._client, placeholder.name, placeholder.uid)
+            backing.placeholders.deleted(placeholder.uid)
+            return True
+        _release(tending.binds)
+        for want in work.missing[:1]:
+            await (self._create if work.guard else self._create_in_turn)(site, want)
+            return True
+        for unmarked in (
+            p for p in backing.placeholders.at(site) if not p.node_name and not p.condition
+        ):
+            backing.placeholders.see(await self._writer.mark_unschedulable(unmarked))
+            return True
+        return await self._lift_guard_if_due(site, work, now)
+
+    async def _create_in_turn(self, site: str, want: Want) -> None:
+        async with self._background:
+            # The wait may have been long.
+            work = self._backing.work(site, time.time(), is_guarded=site in self._guards)
+            if want in work.missing and not work.surplus:
+                await self._create(site, want)
+
+    async def _create(self, site: str, want: Want) -> None:
+        backing = self._backing
+        try:
+            backing.placeholders.see(await self._writer.create(want), from_watch=False)
+        except ApiError as error:
+            log.warning("cannot create a placeholder", held_for=str(want.like), why=str(error))
+            backing.placeholders.note(
+                site, want.hold, f"its placeholder cannot be created: {error}"
+            )
+        backing.placeholders.tried(site, want.hold, time.time())
+
+    async def _lift_guard_if_due(self, site: str, work: Work, now: float) -> bool:
+        due = [work.until]
+        if not work.guard and (site in self._guards or site in self._backing.guarded):
+            needed_until = min(self._guards.get(site, 0), now)
+            if now >= needed_until + _LINGER:
+                self._guards.pop(site, None)
+                self._backing.see_guard(site, present=True)  # So that a failure is tried again.
+                await lift_guards(self._client, site, self._backing.serves)
+                self._backing.guarded.discard(site)
+                return True
+            self._guards[site] = needed_until
+            due.append(needed_until + _LINGER)
+        self._timers.set(site, min(filter(None, due), default=None))
+        return False
+
+    async def _sweep(self, name: str, uid: str) -> None:
+        try:
+            async with self._background:
+                await delete_placeholder(self._client, name, uid)
+        except ApiError as error:
+            log.warning("cannot delete a failed placeholder", name=name, why=str(error))
+
+
+def _release(waiters: list[asyncio.Future[None]], failure: ApiError | None = None) -> None:
+    while waiters:
+        if not (waiter := waiters.pop()).done():
+            waiter.set_exception(failure) if failure else waiter.set_result(None)

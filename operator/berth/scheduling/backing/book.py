@@ -1,0 +1,213 @@
+"""Works out, one node at a time, which placeholders should go or come, and whether to guard it.
+
+Between a placeholder's deletion and whatever takes its place, another scheduler sees free room. So
+the node is first tainted, and stays so until the successor is there. It is tainted too while pods
+leave room that is held, since nothing can back that room before they have gone.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+
+from berth.api.config import PlaceholderSettings
+from berth.api.placeholder import (
+    PLACEHOLDER_LABEL,
+    RESERVATION_LABEL,
+    SIZE_ANNOTATION,
+    Want,
+    is_placeholder,
+)
+from berth.api.pod import Pod
+from berth.api.quantity import PODS
+from berth.api.wire import EMPTY
+from berth.ledger.holds import Hold
+from berth.ledger.ledger import Ledger
+from berth.scheduling.backing.placeholders import Placeholders, Trouble, hold_of, is_admitted
+from berth.scheduling.backing.wants import possible, want_for, wants_on
+
+#: After this many rejections by a kubelet, a slot is moved to another node.
+HOPELESS = 2
+
+
+@dataclass
+class Work:
+    #: Whether the node should be tainted now, before anything else is done.
+    guard: bool = False
+    surplus: list[Pod] = field(default_factory=list)
+    missing: list[Want] = field(default_factory=list)
+    #: When to look again even if nothing happens.
+    until: float | None = None
+
+
+class Backing:
+    def __init__(
+        self,
+        ledger: Ledger,
+        names: Collection[str],
+        settings: PlaceholderSettings,
+        *,
+        enabled: bool,
+    ) -> None:
+        """While not `enabled`, it only clears away what an earlier Berth left."""
+        self._ledger, self._names, self.settings, self.enabled = ledger, names, settings, enabled
+        self.placeholders = Placeholders(self._news)
+        #: The nodes on which the watch shows a guard of ours.
+        self.guarded: set[str] = set()
+        #: By `asking_site`: placeholders with no node, for autoscalers to see.
+        self.asks: dict[str, list[Want]] = {}
+        #: Told the name of a hold whose backing has changed.
+        self.on_news: Callable[[str], None] = lambda _: None
+        #: Whether a bound pod is on its way out.
+        self.is_leaving: Callable[[Pod], bool] = lambda pod: pod.terminating
+        #: Whether the room of a pod that is on its way out is kept for its gang.
+        self.is_kept_for_gang: Callable[[Pod], bool] = lambda _: False
+        self._changed: set[str] = set()
+        self._ended: list[tuple[str, str]] = []
+        self._awaiting_since: dict[str, float] = {}
+        self._first_seen: dict[str, dict[str, float]] = {}
+
+    @property
+    def name(self) -> str:
+        """The scheduler name that guards carry."""
+        return next(iter(self._names))
+
+    def serves(self, name: str) -> bool:
+        return name in self._names
+
+    def see_ended(self, pod: Pod) -> None:
+        """A placeholder that a kubelet rejected or evicted stays until somebody deletes it."""
+        if self.serves(pod.labels.get(PLACEHOLDER_LABEL, "")):
+            self._ended.append((pod.name, pod.uid))
+
+    def take_ended(self) -> list[tuple[str, str]]:
+        ended, self._ended = self._ended, []
+        return ended
+
+    def takes(self, pod: Pod) -> bool:
+        """Whether this is a placeholder whose room the ledger knows by other means."""
+        if not is_placeholder(pod):
+            return False
+        if pod.labels[PLACEHOLDER_LABEL] in self._names:
+            self.placeholders.see(pod)
+            return True
+        return RESERVATION_LABEL in pod.labels  # Other Berths' slots are in the ledger too.
+
+    def see_guard(self, node: str, *, present: bool) -> None:
+        if present != (node in self.guarded):
+            self.guarded ^= {node}
+            self.mark_changed(node)
+
+    def ask(self, site: str, wants: list[Want]) -> None:
+        if wants != self.asks.pop(site, []):
+            self.mark_changed(site)
+        if wants:
+            self.asks[site] = wants
+
+    def mark_changed(self, site: str) -> None:
+        self._changed.add(site)
+
+    def take_changed(self) -> set[str]:
+        touched, self._ledger.touched = self._ledger.touched, set()
+        changed, self._changed = self._changed, set()
+        return changed | set(filter(self.has_business_on, touched))
+
+    def has_business_on(self, node: str) -> bool:
+        known = (self.guarded, self.placeholders.troubles, self._awaiting_since)
+        if any(node in each for each in known) or self.placeholders.at(node):
+            return True
+        ledger = self._ledger
+        if not self.enabled or (row := ledger.nodes.row_of.get(node)) is None:
+            return False
+        return bool(ledger.nodes.tentative[PODS][row] or ledger.holds.keys_on(node))
+
+    # For Reservations' status.
+
+    def is_secured(self, hold: Hold) -> bool:
+        """Whether a kubelet has admitted its placeholder, or it needs none."""
+        want = want_for(self._ledger, hold, self._names) if self.enabled else None
+        present = self.placeholders.at(hold.node)
+        return want is None or any(want.is_met_by(each) and is_admitted(each) for each in present)
+
+    def trouble(self, node: str, hold: str) -> Trouble | None:
+        return self.placeholders.troubles.get(node, {}).get(hold)
+
+    # What to do.
+
+    def work(self, site: str, now: float, *, is_guarded: bool) -> Work:
+        node, present = self._ledger.nodes.get(site), self._present(site, now)
+        wants = self.asks.get(site, [])
+        if self.enabled and node and not node.terminating:
+            wants = wants_on(self._ledger, node, present, self._names)
+        work = _compare(wants, present)
+        self._forget_troubles(site, {want.hold for want in wants})
+        due = [at + self.settings.admitted_within for at in self._first_seen.get(site, {}).values()]
+        for want in list(work.missing):
+            if (trouble := self.trouble(site, want.hold)) and now < trouble.retry_at:
+                work.missing.remove(want)
+                due.append(trouble.retry_at)
+        if self.enabled and node:
+            staying = [each for each in present if each not in work.surplus]
+            work.missing = possible(self._ledger, node, staying, work.missing)
+            due += self._plan_guard(site, work, now, is_guarded=is_guarded or site in self.guarded)
+        work.until = min((moment for moment in due if moment > now), default=None)
+        return work
+
+    def _present(self, site: str, now: float) -> list[Pod]:
+        """One that no kubelet has answered for too long is marked to be replaced."""
+        seen = self._first_seen.pop(site, {})
+        present = self.placeholders.at(site)
+        waiting = {
+            p.uid: seen.get(p.uid, now) for p in present if p.node_name and not is_admitted(p)
+        }
+        for index, pod in enumerate(present):
+            if now >= waiting.get(pod.uid, now) + self.settings.admitted_within:
+                why = "no kubelet has admitted its placeholder"
+                self.placeholders.note(site, hold_of(pod), why).rejections = HOPELESS
+                present[index] = replace(pod, directives=EMPTY)
+        if waiting:
+            self._first_seen[site] = waiting
+        return present
+
+    def _plan_guard(self, node: str, work: Work, now: float, *, is_guarded: bool) -> list[float]:
+        """Return when a guard that waits for pods to leave has lasted long enough."""
+        has_successor = work.missing or any(each.is_assumed for each in self._ledger.pods_on(node))
+        work.guard = bool((work.surplus or is_guarded) and has_successor)
+        if not self._awaits_departures(node):
+            self._awaiting_since.pop(node, None)
+            return []
+        ends_at = self._awaiting_since.setdefault(node, now) + self.settings.guard_at_most
+        work.guard |= now < ends_at
+        return [ends_at]
+
+    def _awaits_departures(self, node: str) -> bool:
+        places = self._ledger.pods_on(node)
+        is_promised = any(place.tentative for place in places)
+        return any(
+            is_promised or self._ledger.holds.get(hold) or self.is_kept_for_gang(pod)
+            for pod, _, hold, _ in places
+            if pod.is_bound and self.is_leaving(pod)
+        )
+
+    def _forget_troubles(self, site: str, wanted: set[str]) -> None:
+        troubles = self.placeholders.troubles.pop(site, {})
+        for hold in troubles.keys() - wanted:
+            del troubles[hold]
+            self.on_news(hold)
+        if troubles:
+            self.placeholders.troubles[site] = troubles
+
+    def _news(self, site: str, hold: str) -> None:
+        self.mark_changed(site)
+        self.on_news(hold)
+
+
+def _compare(wants: list[Want], present: list[Pod]) -> Work:
+    spare: dict[tuple[str, str], list[Pod]] = {}
+    for pod in sorted(present, key=is_admitted):
+        spare.setdefault((hold_of(pod), pod.directives.get(SIZE_ANNOTATION, "")), []).append(pod)
+    missing = []
+    for want in wants:
+        if found := spare.get((want.hold, want.size)):
+            found.pop()
+        else:
+            missing.append(want)
+    return Work(surplus=[pod for pods in spare.values() for pod in pods], missing=missing)
