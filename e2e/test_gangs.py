@@ -161,7 +161,7 @@ def test_a_spark_drivers_min_resources_are_held_across_a_kill(cluster, community
 
 def test_the_overlay_adds_the_crd_and_kuberays_name(cluster):
     overlay = DEPLOY.resolve() / "manifests/coscheduling"
-    cluster.kubectl("apply", "-k", overlay, "--dry-run=server", "--namespace=berth-system")
+    cluster.kubectl("apply", "-k", overlay, "--dry-run=server", "--namespace=")
     built = {
         each["kind"]: each for each in yaml.safe_load_all(cluster.kubectl("kustomize", overlay))
     }

@@ -13,12 +13,13 @@ ACCOUNT = "--as=system:serviceaccount:berth-system:berth"
 
 
 def test_the_manifests_apply_and_the_pod_meets_the_restricted_standard(cluster):
-    dry_run = ("--server-side", "--dry-run=server", "--namespace=berth-system")
+    dry_run = ("--server-side", "--dry-run=server", "--namespace=")
     assert "Warning" not in cluster.kubectl("apply", "-k", ROOT / "manifests", *dry_run)
     template = yaml.safe_load((ROOT / "manifests/scheduler/deployment.yaml").read_text())["spec"][
         "template"
     ]
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": template["spec"]}
+    metadata = {"name": "p", "namespace": "berth-system"}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
     cluster.kubectl("apply", "-f", "-", *dry_run, stdin=yaml.safe_dump(pod))
 
     del pod["spec"]["securityContext"]

@@ -220,4 +220,6 @@ def _crowds(world, pod):
 def _stand_in(reservation, slot):
     meta, template = reservation["metadata"], reservation["spec"]["template"]
     identity = {"namespace": meta["namespace"], "uid": f"{meta['uid']}/{slot}"}
-    return {"spec": template["spec"], "metadata": identity | {"labels": labels(template)}}
+    extended = [{"key": name, "operator": "Exists"} for name in requests(template) if "/" in name]
+    spec = template["spec"] | {"tolerations": [*template["spec"].get("tolerations", ()), *extended]}
+    return {"spec": spec, "metadata": identity | {"labels": labels(template)}}

@@ -1,0 +1,89 @@
+"""Which placeholders and guards the engine asks for. The writes are tested end to end."""
+
+import json
+
+import pytest
+
+from berth.api.placeholder import HOLDS_NAMESPACE
+from tests.builders import pod, reservation, small_nodes
+from tests.scene import Scene
+
+WEB = {"app": "web"}
+
+
+def backed(*manifests):
+    scene = Scene(*manifests)
+    scene.cluster.backing.enabled = True
+    return scene.settle()
+
+
+def work(scene, node="n0"):
+    return scene.cluster.backing.work(node, scene.now, is_guarded=False)
+
+
+def create_placeholders(scene, phase="Running"):
+    for number, want in enumerate(work(scene).missing):
+        manifest = want.manifest("pause", "account")
+        manifest["metadata"] |= {"name": f"placeholder-{number}", "namespace": HOLDS_NAMESPACE}
+        scene.add(manifest | {"apiVersion": "v1", "kind": "Pod", "status": {"phase": phase}})
+    return scene.settle()
+
+
+@pytest.mark.parametrize(("phase", "expected"), [("Pending", "Waiting"), ("Running", "Available")])
+def test_a_slot_is_available_once_its_placeholder_is_admitted(phase, expected):
+    scene = backed(*small_nodes(1), reservation("r", 3))
+    assert not work(scene).guard
+    assert create_placeholders(scene, phase).status("r")["phase"] == expected
+
+
+def test_backed_room_is_counted_once():
+    scene = create_placeholders(backed(*small_nodes(1), reservation("r", 3)))
+    scene.add(pod("fits", 1), pod("too-much", 1)).settle()
+    assert (scene.node_of("fits"), scene.node_of("too-much")) == ("n0", None)
+
+
+def test_a_handover_is_guarded_and_leaves_a_smaller_placeholder():
+    scene = create_placeholders(backed(*small_nodes(1), reservation("r", 3, allocateOnce=False)))
+    scene.add(pod("owner", 1, labels=WEB)).decide()
+    todo = work(scene)
+    assert todo.guard
+    assert [each.name for each in todo.surplus] == ["placeholder-0"]
+    assert [each.size for each in todo.missing] == ["cpu=2"]
+
+
+def test_room_that_is_given_up_needs_no_guard():
+    scene = create_placeholders(backed(*small_nodes(1), reservation("r", 3)))
+    todo = work(scene.delete("Reservation", "r").settle())
+    assert (todo.guard, len(todo.surplus), todo.missing) == (False, 1, [])
+
+
+def test_a_node_is_guarded_for_a_bounded_time_while_victims_leave():
+    victim = pod("victim", 4, nodeName="n0", terminationGracePeriodSeconds=600)
+    scene = backed(*small_nodes(1), victim, pod("urgent", 4, priority=10))
+    assert scene.evicted() == ["victim"]
+    assert work(scene).guard
+    scene.now += 121
+    assert not work(scene).guard
+
+
+def test_each_slot_that_fits_nowhere_asks_for_a_node():
+    scene = backed(*small_nodes(1), reservation("r", 8, replicas=3))
+    (asks,) = scene.cluster.backing.asks.values()
+    assert [(each.node, each.size) for each in asks] == [("", "cpu=8")] * 3
+
+
+@pytest.mark.parametrize(("namespace", "evicted"), [("default", ["standing"]), ("other", [])])
+def test_a_standing_pod_gives_way_to_owners_of_its_namespace_alone(namespace, evicted):
+    owners = json.dumps([{"labelSelector": {"matchLabels": WEB}}])
+    standing = pod(
+        "standing",
+        4,
+        nodeName="n0",
+        labels={"berth.dev/operating-mode": "Reservation"},
+        annotations={"berth.dev/reservation-owners": owners},
+    )
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    owner = pod("owner", 4, labels=WEB, namespace=namespace)
+    scene = Scene(*small_nodes(1), standing | {"status": ready}, owner).settle()
+    assert (scene.evicted(), scene.node_of("owner")) == (evicted, None)
+    assert bool(scene.let_go().node_of("owner")) == bool(evicted)
