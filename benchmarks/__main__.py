@@ -20,6 +20,7 @@ def main():
     parser.add_argument("--alibaba", type=Path, metavar="FOLDER", help="the trace's CSV files")
     parser.add_argument("--scale", type=float, default=1, help="of the synthetic workloads")
     parser.add_argument("--latency", action="store_true", help="time single pods instead")
+    parser.add_argument("--sole-scheduler", action="store_true", help="give Berth that flag")
     parser.add_argument("--runs", type=int, default=1)
     options = parser.parse_args()
     for name in set(options.names) - workloads.SYNTHETIC.keys():
@@ -39,15 +40,15 @@ def main():
     _print_row(_COLUMNS)
     _print_row(["---"] * len(_COLUMNS))
     for name, workload in chosen.items():
-        _compare(name, workload, options.runs)
+        _compare(name, workload, options.runs, options.sole_scheduler)
 
 
-def _compare(name, workload, runs):
+def _compare(name, workload, runs, is_sole):
     results = {BERTH: [], PEER: []} | ({} if workload.evicts else {LIMIT: []})
     for run in range(runs):  # In turns, so that a change in the machine's mood hits all alike.
         for contender, found in results.items():
             placements = results[PEER][-1].placements if contender == LIMIT else None
-            found.append(result := measure(workload, contender, placements))
+            found.append(result := measure(workload, contender, placements, is_sole=is_sole))
             progress = f"{name}, run {run + 1}, {contender}: {result.rate:.0f}/s, audit clean"
             if workload.owners and contender != LIMIT:
                 wait = result.owner_wait

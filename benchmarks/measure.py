@@ -36,8 +36,10 @@ class Result:
     owner_wait: float | None = None
 
 
-def measure(workload, contender, placements=None):
+def measure(workload, contender, placements=None, *, is_sole=False):
     """The API server alone needs `placements` to write."""
+    # No kubelet runs here, so none would admit a Reservation's placeholders.
+    flags = ["--sole-scheduler"] if is_sole or workload.reservations else []
     with ControlPlane(workloads=False) as plane:
         api = Api.of(plane)
         api.create(make.service_account("default"))
@@ -55,7 +57,7 @@ def measure(workload, contender, placements=None):
 
         started, process = time.monotonic(), None
         if contender == BERTH:
-            process, _ = plane.start_berth("--sole-scheduler", wait=False)
+            process, _ = plane.start_berth(*flags, wait=False)
         elif contender == PEER:
             process = start_kube_scheduler(plane, leaderElection={"leaderElect": True})
         else:
