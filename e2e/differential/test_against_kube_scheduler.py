@@ -85,7 +85,12 @@ def api(plane):
 def test_feasible_nodes_scores_and_messages_agree(plane, api, seed):
     generator, args = Generator(seed), PLUGIN_ARGS[seed % len(PLUGIN_ARGS)]
     scene = Scene(plugins={name: {"args": each} for name, each in args.items()})
-    scene.add(*(each | {"kind": "Namespace"} for each in api.items("/api/v1/namespaces")))
+    scene.add(
+        *(
+            each | {"apiVersion": "v1", "kind": "Namespace"}
+            for each in api.items("/api/v1/namespaces")
+        )
+    )
     scene.add(*map(api.create, generator.nodes()))
     for grouping in generator.groupings():
         scene.add(api.create(grouping))
