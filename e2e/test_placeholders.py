@@ -12,6 +12,8 @@ from e2e.harness.api import Api, ApiError, eventually
 from e2e.harness.autoscaler import Autoscaler
 from tests.builders import (
     GPU,
+    HOST,
+    apart,
     container,
     deployment,
     gang,
@@ -139,8 +141,47 @@ def test_room_that_is_taken_is_reported_and_the_slot_moves(cluster):
     assert cluster.reservation("r")["nodeName"] == "n2"
 
 
-def test_a_drain_needs_no_force_and_the_slot_moves_away(cluster):
-    cluster.apply(node("n1", 4), reservation("r", 4))
+def test_a_guard_that_somebody_removes_is_set_again(cluster):
+    owner = pod("owner", 1, labels=WEB, terminationGracePeriodSeconds=600)
+    cluster.apply(node("n1", 4), reservation("r", 4, allocateOnce=False))
+    cluster.reservation("r")
+    cluster.apply(owner)
+    cluster.kubectl("wait", "--for=condition=Ready", "pod/owner")
+    eventually(lambda: not cluster.taints("n1"))
+    cluster.kubectl("delete", "pod", "owner", "--wait=false")
+    eventually(lambda: cluster.taints("n1") == [GUARD])
+    cluster.kubectl("taint", "node", "n1", f"{GUARD}-")
+    eventually(lambda: cluster.taints("n1") == [GUARD])
+    cluster.kubectl("delete", "pod", "owner", "--force")
+
+
+def test_huge_pages_that_are_left_over_are_backed(cluster):
+    def huge(size):
+        resources = {"limits": {"cpu": 2, "hugepages-2Mi": size}}
+        return {"containers": [container() | {"resources": resources}]}
+
+    slot = reservation("r", allocateOnce=False, slot=huge("1Gi"))
+    cluster.apply(node("n1", room={"hugepages-2Mi": "1Gi"}), slot)
+    cluster.reservation("r")
+    cluster.apply(pod("owner", labels=WEB, **huge("512Mi")))
+    eventually(lambda: sizes(cluster) == ["0"])
+
+
+def test_what_is_asked_of_an_autoscaler_follows_the_template(cluster):
+    def asked():
+        return [each["spec"] for each in cluster.placeholders() if condition(each, "PodScheduled")]
+
+    rules = {"affinity": apart(HOST, app="db")}
+    for pool in ("typo", "gpu"):
+        cluster.apply(reservation("r", 1, replicas=3, slot=rules | {"nodeSelector": {"p": pool}}))
+        eventually(lambda p=pool: [each["nodeSelector"]["p"] for each in asked()] == [p] * 3)
+    (terms,) = asked()[0]["affinity"]["podAntiAffinity"].values()
+    assert [each["namespaces"] for each in terms] == [[cluster.namespace]]
+
+
+@pytest.mark.parametrize("tolerations", [[], [{"operator": "Exists"}]])
+def test_a_drain_needs_no_force_and_the_slot_moves_away(cluster, tolerations):
+    cluster.apply(node("n1", 4), reservation("r", 4, slot={"tolerations": tolerations}))
     cluster.reservation("r")
     cluster.apply(node("n2", 4))
     cluster.kubectl("drain", "n1", "--timeout=30s")
@@ -253,6 +294,8 @@ def test_the_policies_confine_berths_pods_and_node_writes(cluster):
         ),
         (lambda: create({"volumes": [{"name": "root", "hostPath": {"path": "/"}}]}), "no volumes"),
         (lambda: create({"automountServiceAccountToken": True}), "token"),
+        (lambda: create({"securityContext": {"runAsNonRoot": True}}), "no privileges"),
+        (lambda: create({"serviceAccountName": "default"}), "(?i)ServiceAccount|service account"),
         (lambda: create({"hostPID": True}), "shares no namespace"),
         (lambda: create({}, "/api/v1/namespaces/default/pods"), "cannot create"),
         (lambda: patch({"spec": {"taints": None}}), "only its own"),
@@ -267,6 +310,9 @@ def test_the_policies_confine_berths_pods_and_node_writes(cluster):
     ]:
         with pytest.raises(ApiError, match=cause):
             attempt()
+    cluster.kubectl("cordon", "n1")
+    with pytest.raises(ApiError, match="somebody else's cordon"):
+        patch({"metadata": {"annotations": {"berth.dev/cordoned-by": "berth"}}})
 
 
 def test_a_tenant_cannot_reserve_a_port_that_pod_security_forbids(cluster):

@@ -21,6 +21,14 @@ def work(scene, node="n0"):
     return scene.cluster.backing.work(node, scene.now, is_guarded=False)
 
 
+def standing_pod(name, **spec):
+    labels = WEB | {"berth.dev/operating-mode": "Reservation"}
+    owners = {"berth.dev/reservation-owners": json.dumps([{"labelSelector": {"matchLabels": WEB}}])}
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    status = {"status": ready} if "nodeName" in spec else {}
+    return pod(name, 4, labels=labels, annotations=owners, **spec) | status
+
+
 def create_placeholders(scene, phase="Running"):
     for number, want in enumerate(work(scene).missing):
         manifest = want.manifest("pause", "account")
@@ -74,16 +82,28 @@ def test_each_slot_that_fits_nowhere_asks_for_a_node():
 
 @pytest.mark.parametrize(("namespace", "evicted"), [("default", ["standing"]), ("other", [])])
 def test_a_standing_pod_gives_way_to_owners_of_its_namespace_alone(namespace, evicted):
-    owners = json.dumps([{"labelSelector": {"matchLabels": WEB}}])
-    standing = pod(
-        "standing",
-        4,
-        nodeName="n0",
-        labels={"berth.dev/operating-mode": "Reservation"},
-        annotations={"berth.dev/reservation-owners": owners},
-    )
-    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
     owner = pod("owner", 4, labels=WEB, namespace=namespace)
-    scene = Scene(*small_nodes(1), standing | {"status": ready}, owner).settle()
+    scene = Scene(*small_nodes(1), standing_pod("standing", nodeName="n0"), owner).settle()
     assert (scene.evicted(), scene.node_of("owner")) == (evicted, None)
     assert bool(scene.let_go().node_of("owner")) == bool(evicted)
+
+
+def test_a_standing_pod_is_no_owner_of_its_like():
+    scene = Scene(*small_nodes(1), standing_pod("first", nodeName="n0"), standing_pod("second"))
+    assert scene.settle().evicted() == []
+
+
+def test_what_an_intruder_leaves_of_a_slot_is_still_backed():
+    scene = create_placeholders(backed(*small_nodes(1), reservation("r", 4, allocateOnce=False)))
+    scene.add(pod("owner", 1, labels=WEB)).settle().delete("Pod", "placeholder-0")
+    scene.add(pod("intruder", "500m", nodeName="n0")).settle()
+    assert [each.size for each in work(scene).missing] == ["cpu=2500m"]
+
+
+def test_a_placeholder_that_berth_failed_to_delete_is_missed_when_it_goes():
+    scene = create_placeholders(backed(*small_nodes(1), reservation("r", 4)))
+    placeholders = scene.cluster.backing.placeholders
+    with pytest.raises(TimeoutError), placeholders.deleting(placeholders.at("n0")[0].uid):
+        raise TimeoutError
+    scene.delete("Pod", "placeholder-0").settle()
+    assert scene.condition("r")["reason"] == "PlaceholderMissing"

@@ -42,8 +42,19 @@ spec:
         variables.pause.?securityContext.?runAsNonRoot.orValue(true) &&
         !variables.pause.?securityContext.?privileged.orValue(false) &&
         !variables.pause.?securityContext.?allowPrivilegeEscalation.orValue(true) &&
-        !variables.pause.?securityContext.?capabilities.?add.hasValue()
+        !variables.pause.?securityContext.?capabilities.?add.hasValue() &&
+        variables.pause.?securityContext.?capabilities.?drop.orValue([]) == ['ALL'] &&
+        object.spec.?securityContext.?seccompProfile.?type.orValue('') == 'RuntimeDefault' &&
+        !variables.pause.?securityContext.?seccompProfile.hasValue() &&
+        !object.spec.?securityContext.?appArmorProfile.hasValue() &&
+        !variables.pause.?securityContext.?appArmorProfile.hasValue() &&
+        !object.spec.?securityContext.?seLinuxOptions.?type.hasValue() &&
+        !variables.pause.?securityContext.?seLinuxOptions.?type.hasValue()
       message: a placeholder has no privileges
+    - expression: >-
+        object.spec.?serviceAccountName.orValue('') == 'placeholder' &&
+        !object.spec.?priorityClassName.orValue('').startsWith('system-')
+      message: a placeholder has its own ServiceAccount, and no system priority
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -110,6 +121,10 @@ spec:
         object.spec.?unschedulable == oldObject.spec.?unschedulable ||
         'berth.dev/cordoned-by' in (has(object.spec.unschedulable) ? variables.notes : variables.oldNotes)
       message: Berth may set and lift only cordons that are marked as its own
+    - expression: >-
+        !oldObject.spec.?unschedulable.orValue(false) ||
+        'berth.dev/cordoned-by' in variables.oldNotes || !('berth.dev/cordoned-by' in variables.notes)
+      message: Berth may not mark somebody else's cordon as its own
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

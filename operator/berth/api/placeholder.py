@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from berth.api.affinity import REQUIRED, NodeAffinity
+from berth.api.affinity import REQUIRED, Force, NodeAffinity, Term
 from berth.api.demand import ANY_ADDRESS, HostPort
 from berth.api.meta import GROUP
 from berth.api.pod import Pod
 from berth.api.quantity import CPU, MEMORY, Resources, format_each
+from berth.api.selectors import NOTHING, Selector
 from berth.api.taints import Toleration
 
 HOLDS_NAMESPACE = "berth-holds"
@@ -51,9 +52,8 @@ class Want(NamedTuple):
     scheduler_name: str
     #: The Reservation's UID, if the room is a slot.
     reservation: str = ""
-    #: For one with no node: label keys whose value its fellows must share, and must not.
+    #: For one with no node: label keys whose value its fellows must share.
     together: tuple[str, ...] = ()
-    apart: tuple[str, ...] = ()
 
     @property
     def size(self) -> str:
@@ -109,6 +109,8 @@ class Want(NamedTuple):
 
     def _container(self, image: str) -> dict[str, Any]:
         requests = format_each(self.requests)
+        if any(name.startswith("hugepages-") for name in requests):
+            requests = {CPU: "0", **requests}  # The API server refuses huge pages by themselves.
         # Every other resource cannot be overcommitted, and so needs a limit.
         limits = {n: q for n, q in requests.items() if n not in (CPU, MEMORY, "ephemeral-storage")}
         return {
@@ -130,10 +132,23 @@ class Want(NamedTuple):
     def _wishes(self) -> dict[str, Any]:
         """What tells an autoscaler which nodes to add, and whether they are worth adding."""
         fellows = {"labelSelector": {"matchLabels": {RESERVATION_LABEL: self.reservation}}}
+        like = self.like
+        terms = {
+            Force.MUST_JOIN: [fellows | {"topologyKey": key} for key in self.together],
+            Force.MUST_AVOID: [],
+        }
+        for term in like.terms:
+            if term.force not in terms or term.peers.selector == NOTHING:
+                continue
+            # The slots' own labels are not on their placeholders, so fellows take their place.
+            is_about_itself = term.peers.selector.matches(like.labels)
+            if is_about_itself:
+                terms[term.force].append(fellows | {"topologyKey": term.topology_key})
+            if term.force is Force.MUST_AVOID or not is_about_itself:
+                terms[term.force].append(_written_term(term))
         affinity: dict[str, Any] = {
-            kind: {REQUIRED: [fellows | {"topologyKey": key} for key in keys]}
-            for kind, keys in (("podAffinity", self.together), ("podAntiAffinity", self.apart))
-            if keys
+            "podAffinity": {REQUIRED: terms[Force.MUST_JOIN]},
+            "podAntiAffinity": {REQUIRED: terms[Force.MUST_AVOID]},
         }
         if self.like.node_affinity:
             affinity["nodeAffinity"] = _written(_NODE_AFFINITY, self.like.node_affinity)
@@ -153,6 +168,21 @@ class Want(NamedTuple):
             "affinity": affinity,
             "topologySpreadConstraints": spread,
         }
+
+
+def _written_term(term: Term) -> dict[str, Any]:
+    scope = term.peers.namespace_selector
+    return {
+        "topologyKey": term.topology_key,
+        "labelSelector": _written_selector(term.peers.selector),
+        "namespaces": sorted(term.peers.namespaces),
+        "namespaceSelector": None if scope is None else _written_selector(scope),
+    }
+
+
+def _written_selector(selector: Selector) -> dict[str, Any]:
+    expressions = sorted((r.key, r.operator, r.values) for r in selector.requirements)
+    return {"matchExpressions": [{"key": k, "operator": o, "values": v} for k, o, v in expressions]}
 
 
 def _written(adapter: TypeAdapter[Any], value: Any) -> Any:

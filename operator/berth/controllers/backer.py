@@ -2,25 +2,32 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 
 import structlog
 
 from berth.api.placeholder import Want
+from berth.api.pod import Pod
 from berth.controllers.timers import Timers
 from berth.kube.client import ApiError, Client
 from berth.kube.guards import lift_guards, set_guard
 from berth.kube.placeholders import PlaceholderWriter, delete_placeholder
 from berth.scheduling.backing.book import Backing, Work
+from berth.scheduling.backing.placeholders import is_asking_site
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 # Another scheduler watches nodes and pods on separate streams. These pauses let it see the taint
 # before the deletion, and the successor before the taint goes.
 _LEAD, _LINGER = 0.05, 0.3
 _RETRY = 2.0
 _WRITES_IN_FLIGHT = 32
+_ASKS_AT_ONCE = 256
 
 
 @dataclass
@@ -86,7 +93,7 @@ class Backer:
     async def _run(self, site: str, tending: _Tending) -> None:
         failure = None
         try:
-            # Each step is one write, after which the books are read again.
+            # On a node, each step is one write, after which the books are read again.
             while await self._step(site, tending):
                 self._on_change()
         except ApiError as error:
@@ -98,35 +105,65 @@ class Backer:
         if failure:
             self._timers.set(site, time.time() + _RETRY)
         del self._tending[site]
-        _release(tending.binds, failure)
+        _release(tending.binds, failure if failure and not self._backing.is_clear(site) else None)
         _release(tending.evictions, failure)
 
     async def _step(self, site: str, tending: _Tending) -> bool:
         """Do the next thing that is needed, and say whether there was one."""
         backing, now = self._backing, time.time()
         work = backing.work(site, now, is_guarded=site in self._guards)
-        if work.guard and site not in self._guards:
+        if is_asking_site(site):
+            return await self._ask(site, work)
+        if work.guard and (site not in self._guards or site in backing.unguarded):
+            backing.unguarded.discard(site)
             await set_guard(self._client, site, backing.name)
             self._guards[site] = now
             await asyncio.sleep(_LEAD)
             return True
         if work.guard:
             self._guards[site] = float("inf")
+        if await self._lift_guard_if_due(site, work, now):
+            return True
         for placeholder in work.surplus[:1]:
-            backing.placeholders.deleting(placeholder.uid)
-            await delete_placeholder(self._client, placeholder.name, placeholder.uid)
-            backing.placeholders.deleted(placeholder.uid)
+            await self._delete(placeholder)
             return True
         _release(tending.binds)
         for want in work.missing[:1]:
             await (self._create if work.guard else self._create_in_turn)(site, want)
             return True
-        for unmarked in (
-            p for p in backing.placeholders.at(site) if not p.node_name and not p.condition
-        ):
-            backing.placeholders.see(await self._writer.mark_unschedulable(unmarked))
-            return True
-        return await self._lift_guard_if_due(site, work, now)
+        return False
+
+    async def _ask(self, site: str, work: Work) -> bool:
+        """Placeholders with no node take no room, so they are written side by side."""
+
+        async def mark(placeholder: Pod) -> None:
+            marked = await self._writer.mark_unschedulable(placeholder)
+            self._backing.placeholders.see(marked)
+
+        self._timers.set(site, work.until)
+        present = self._backing.placeholders.at(site)
+        # Until one has been accepted, a refusal is paid for once.
+        missing = work.missing if present else work.missing[:1]
+        return (
+            await self._for_some(self._delete, work.surplus)
+            or await self._for_some(mark, [each for each in present if not each.condition])
+            or await self._for_some(partial(self._create, site), missing)
+        )
+
+    async def _for_some(self, write: Callable[[T], Awaitable[None]], items: list[T]) -> bool:
+        async def in_turn(item: T) -> None:
+            async with self._background:
+                await write(item)
+
+        # All must have ended before the books are read again.
+        writes = map(in_turn, items[:_ASKS_AT_ONCE])
+        for failure in filter(None, await asyncio.gather(*writes, return_exceptions=True)):
+            raise failure
+        return bool(items)
+
+    async def _delete(self, placeholder: Pod) -> None:
+        with self._backing.placeholders.deleting(placeholder.uid):
+            await delete_placeholder(self._client, placeholder.name, placeholder.uid)
 
     async def _create_in_turn(self, site: str, want: Want) -> None:
         async with self._background:

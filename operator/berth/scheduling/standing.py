@@ -4,7 +4,7 @@ from pydantic import TypeAdapter
 
 from berth.api.meta import Metadata
 from berth.api.owners import Owner
-from berth.api.pod import Pod
+from berth.api.pod import STANDING_LABEL, Pod
 from berth.api.reservation import STANDING_OWNERS_ANNOTATION
 from berth.api.wire import describe
 from berth.ledger.ledger import Ledger, Placement
@@ -50,6 +50,8 @@ class StandingPods:
         """The room of a pod that stands for this one in its namespace, if it fits there."""
         ledger, standing_here = self._ledger, self._by_namespace.get(pod.namespace)
         if not standing_here or pod.terminating or profile.holds_back(pod):
+            return None
+        if STANDING_LABEL in pod.labels:  # Or a Deployment's pods would evict each other for ever.
             return None
         for uid, owners in standing_here.items():
             is_taken = uid in self._promises.doomed or uid in self._promises.spared

@@ -1,6 +1,8 @@
 """Slots that fit nowhere show as pending placeholders, so that autoscalers add the right nodes."""
 
-from berth.api.affinity import Force
+import json
+import zlib
+
 from berth.api.placeholder import Want
 from berth.api.quantity import without_pods
 from berth.plugins.protocols import UNSCHEDULABLE
@@ -17,9 +19,8 @@ def asks_of(booking: Booking, promise: Promise | None) -> list[Want]:
         return []
     has_room = promise.places if promise and promise.kind is Kind.GATHERING else {}
     slots = [s for s in booking.staying() if (s.node is None or s.moving) and s.uid not in has_room]
-    # One name for all, so that a slot that finds room removes whichever is left over.
     want = Want(
-        hold=f"{booking.uid}/pending",
+        hold="",
         node="",
         requests=without_pods(like.requests),
         ports=like.ports,
@@ -27,10 +28,8 @@ def asks_of(booking: Booking, promise: Promise | None) -> list[Want]:
         scheduler_name=like.scheduler_name,
         reservation=booking.uid,
         together=tuple(terms.spec.topology.required) if terms.spec.topology else (),
-        apart=tuple(
-            term.topology_key
-            for term in like.terms
-            if term.force is Force.MUST_AVOID and term.peers.selector.matches(like.labels)
-        ),
     )
-    return [want] * len(slots)
+    # All share a name, so that a slot that finds room removes whichever is left over. An edit of
+    # the template changes the name, so that they are replaced.
+    digest = zlib.crc32(json.dumps(want.manifest("", "")["spec"], sort_keys=True).encode())
+    return [want._replace(hold=f"{booking.uid}/pending-{digest:08x}")] * len(slots)

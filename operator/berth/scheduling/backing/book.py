@@ -22,10 +22,10 @@ from berth.api.wire import EMPTY
 from berth.ledger.holds import Hold
 from berth.ledger.ledger import Ledger
 from berth.scheduling.backing.placeholders import Placeholders, Trouble, hold_of, is_admitted
-from berth.scheduling.backing.wants import possible, want_for, wants_on
+from berth.scheduling.backing.wants import fit_beside, possible, want_for, wants_on
 
-#: After this many rejections by a kubelet, a slot is moved to another node.
-HOPELESS = 2
+# After this many rejections by a kubelet, a slot is moved to another node.
+_HOPELESS = 2
 
 
 @dataclass
@@ -52,6 +52,8 @@ class Backing:
         self.placeholders = Placeholders(self._news)
         #: The nodes on which the watch shows a guard of ours.
         self.guarded: set[str] = set()
+        #: The nodes on which it has shown one go.
+        self.unguarded: set[str] = set()
         #: By `asking_site`: placeholders with no node, for autoscalers to see.
         self.asks: dict[str, list[Want]] = {}
         #: Told the name of a hold whose backing has changed.
@@ -62,7 +64,7 @@ class Backing:
         self.is_kept_for_gang: Callable[[Pod], bool] = lambda _: False
         self._changed: set[str] = set()
         self._ended: list[tuple[str, str]] = []
-        self._awaiting_since: dict[str, float] = {}
+        self._awaiting_since: dict[str, dict[str, float]] = {}
         self._first_seen: dict[str, dict[str, float]] = {}
 
     @property
@@ -94,6 +96,7 @@ class Backing:
     def see_guard(self, node: str, *, present: bool) -> None:
         if present != (node in self.guarded):
             self.guarded ^= {node}
+            (self.unguarded.discard if present else self.unguarded.add)(node)
             self.mark_changed(node)
 
     def ask(self, site: str, wants: list[Want]) -> None:
@@ -130,7 +133,21 @@ class Backing:
     def trouble(self, node: str, hold: str) -> Trouble | None:
         return self.placeholders.troubles.get(node, {}).get(hold)
 
+    def is_hopeless(self, node: str, hold: str) -> bool:
+        trouble = self.trouble(node, hold)
+        return self._is_drained(node, hold) or bool(trouble and trouble.rejections >= _HOPELESS)
+
+    def _is_drained(self, name: str, hold: str) -> bool:
+        """A slot that tolerates the cordon must leave too, once its placeholder is evicted."""
+        node = self._ledger.nodes.get(name)
+        return bool(node and node.cordoned and self.trouble(name, hold))
+
     # What to do.
+
+    def is_clear(self, name: str) -> bool:
+        """Whether no placeholder is in the way of the pods that are assumed on the node."""
+        node = self._ledger.nodes.get(name)
+        return node is not None and fit_beside(self._ledger, node, self.placeholders.at(name))
 
     def work(self, site: str, now: float, *, is_guarded: bool) -> Work:
         node, present = self._ledger.nodes.get(site), self._present(site, now)
@@ -140,14 +157,22 @@ class Backing:
         work = _compare(wants, present)
         self._forget_troubles(site, {want.hold for want in wants})
         due = [at + self.settings.admitted_within for at in self._first_seen.get(site, {}).values()]
-        for want in list(work.missing):
+        missing, work.missing, is_backing_off = work.missing, [], False
+        for want in (want for want in missing if not self._is_drained(site, want.hold)):
             if (trouble := self.trouble(site, want.hold)) and now < trouble.retry_at:
-                work.missing.remove(want)
+                is_backing_off |= now < trouble.first_tried_at + self.settings.guard_at_most
                 due.append(trouble.retry_at)
+            else:
+                work.missing.append(want)
         if self.enabled and node:
             staying = [each for each in present if each not in work.surplus]
             work.missing = possible(self._ledger, node, staying, work.missing)
-            due += self._plan_guard(site, work, now, is_guarded=is_guarded or site in self.guarded)
+            is_arriving = any(each.is_assumed for each in self._ledger.pods_on(site))
+            has_successor = bool(work.missing) or is_backing_off or is_arriving
+            is_handing_over = bool(work.surplus) or is_guarded or site in self.guarded
+            awaited_until = self._await_departures(site, now)
+            work.guard = (is_handing_over and has_successor) or now < awaited_until
+            due.append(awaited_until)
         work.until = min((moment for moment in due if moment > now), default=None)
         return work
 
@@ -161,31 +186,26 @@ class Backing:
         for index, pod in enumerate(present):
             if now >= waiting.get(pod.uid, now) + self.settings.admitted_within:
                 why = "no kubelet has admitted its placeholder"
-                self.placeholders.note(site, hold_of(pod), why).rejections = HOPELESS
+                self.placeholders.note(site, hold_of(pod), why).rejections = _HOPELESS
                 present[index] = replace(pod, directives=EMPTY)
         if waiting:
             self._first_seen[site] = waiting
         return present
 
-    def _plan_guard(self, node: str, work: Work, now: float, *, is_guarded: bool) -> list[float]:
-        """Return when a guard that waits for pods to leave has lasted long enough."""
-        has_successor = work.missing or any(each.is_assumed for each in self._ledger.pods_on(node))
-        work.guard = bool((work.surplus or is_guarded) and has_successor)
-        if not self._awaits_departures(node):
-            self._awaiting_since.pop(node, None)
-            return []
-        ends_at = self._awaiting_since.setdefault(node, now) + self.settings.guard_at_most
-        work.guard |= now < ends_at
-        return [ends_at]
-
-    def _awaits_departures(self, node: str) -> bool:
-        places = self._ledger.pods_on(node)
+    def _await_departures(self, node: str, now: float) -> float:
+        """Return until when the node is guarded for the pods that are leaving held room."""
+        places, seen = self._ledger.pods_on(node), self._awaiting_since.pop(node, {})
         is_promised = any(place.tentative for place in places)
-        return any(
-            is_promised or self._ledger.holds.get(hold) or self.is_kept_for_gang(pod)
+        leaving = {
+            pod.uid: seen.get(pod.uid, now)
             for pod, _, hold, _ in places
             if pod.is_bound and self.is_leaving(pod)
-        )
+            if is_promised or self._ledger.holds.get(hold) or self.is_kept_for_gang(pod)
+        }
+        if not leaving:
+            return 0
+        self._awaiting_since[node] = leaving
+        return max(leaving.values()) + self.settings.guard_at_most
 
     def _forget_troubles(self, site: str, wanted: set[str]) -> None:
         troubles = self.placeholders.troubles.pop(site, {})

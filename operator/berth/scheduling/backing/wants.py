@@ -21,28 +21,20 @@ def wants_on(ledger: Ledger, node: Node, present: list[Pod], names: Collection[s
     pods = [place.pod for place in places if not place.tentative]
     is_arriving = any(place.is_assumed for place in places)
     holds = filter(None, map(ledger.holds.get, ledger.holds.keys_on(node.name)))
-    wants = [want for hold in holds if (want := want_for(ledger, hold, names))]
-    room = _room(node, pods)
-    room.subtract(total_of(want.requests for want in wants))
+    wishes = [want for hold in holds if (want := want_for(ledger, hold, names))]
+    wishes += (_want_for_promised(place.pod, node, names) for place in places if place.tentative)
 
-    # Promised room is backed as far as it has come free.
-    for pod in (place.pod for place in places if place.tentative):
-        # Only Berth's own binds make it shrink: a kubelet is about to reject any other newcomer.
-        had = total_of(p.requests for p in present if hold_of(p) == pod.uid and not is_arriving)
-        requests = without_pods({n: min(q, max(room[n], had[n])) for n, q in pod.requests.items()})
-        if (ports := _still_free(pod.ports, pods)) or requests:
-            slot = SlotKey.parse(pod.uid) if pod.stands_in else None
-            wants.append(
-                Want(
-                    pod.uid,
-                    node.name,
-                    requests,
-                    ports,
-                    pod,
-                    _name(pod, names),
-                    slot.uid if slot else "",
-                )
-            )
+    # Room is backed as far as it is free: pods may have yet to leave, or have intruded.
+    room, wants = _room(node, pods), []
+    for wish in wishes:
+        # Only Berth's own binds make one shrink: a kubelet is about to reject any other newcomer.
+        kept = [] if is_arriving else [each for each in present if hold_of(each) == wish.hold]
+        had = total_of(each.requests for each in kept)
+        requests = without_pods({n: min(q, max(room[n], had[n])) for n, q in wish.requests.items()})
+        open_ports = {*_still_free(wish.ports, pods), *(p for each in kept for p in each.ports)}
+        ports = tuple(port for port in wish.ports if port in open_ports)
+        if requests or ports or not (wish.requests or wish.ports):
+            wants.append(wish._replace(requests=requests, ports=ports))
             room.subtract(requests)
     # Where there is no place for one more pod, nobody else can take the room either.
     return wants[: max(room[PODS], 0 if is_arriving else len(present))]
@@ -64,6 +56,19 @@ def want_for(ledger: Ledger, hold: Hold, names: Collection[str]) -> Want | None:
             str(hold.key), hold.node, requests, ports, like, _name(like, names), hold.key.uid
         )
     return Want(hold.offer.name, hold.node, requests, ports, like, _name(like, names))
+
+
+def _want_for_promised(pod: Pod, node: Node, names: Collection[str]) -> Want:
+    slot = SlotKey.parse(pod.uid) if pod.stands_in else None
+    requests, reservation = without_pods(pod.requests), slot.uid if slot else ""
+    return Want(pod.uid, node.name, requests, pod.ports, pod, _name(pod, names), reservation)
+
+
+def fit_beside(ledger: Ledger, node: Node, present: list[Pod]) -> bool:
+    """Whether the node's pods, those on their way included, fit with these placeholders there."""
+    pods = [each.pod for each in ledger.pods_on(node.name) if not each.tentative]
+    has_room = min(_room(node, [*pods, *present]).values(), default=0) >= 0
+    return has_room and all(_still_free(each.ports, pods) == each.ports for each in present)
 
 
 def possible(ledger: Ledger, node: Node, staying: list[Pod], missing: list[Want]) -> list[Want]:

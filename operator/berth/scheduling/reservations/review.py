@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from berth.scheduling.attempt import Attempt
-from berth.scheduling.backing.book import HOPELESS
 from berth.scheduling.reservations.book import Reservations
 from berth.scheduling.reservations.booking import Booking
 
@@ -65,7 +64,7 @@ def _look_at_nodes(book: Reservations, booking: Booking, now: float) -> list[flo
         assert slot.node is not None
         row, was_moving = ledger.nodes.row_of[slot.node], slot.moving
         trouble = book.backing.trouble(slot.node, slot.uid)
-        if is_hopeless := trouble is not None and trouble.rejections >= HOPELESS:
+        if is_hopeless := book.backing.is_hopeless(slot.node, slot.uid):
             booking.avoid.add(slot.node)
         # Only the slots that the columns make suspect are looked at one by one.
         is_robbed = (suspect[row] or has_ports) and book.is_robbed(slot)
