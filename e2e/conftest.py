@@ -106,21 +106,18 @@ def _new_name():
 
 
 @pytest.fixture
-def refuse_binds(cluster):
-    """Inside the block, admission refuses to bind pods to nodes whose names begin so."""
+def refuse(cluster):
+    """Inside the block, admission refuses a request unless the CEL expression `allowed` holds.
+
+    `probe` makes a dry run of one that should be refused, which shows when the policy is in force.
+    """
 
     @contextmanager
-    def refusing(pod, on=""):
-        allowed = f"!request.name.startsWith('{pod}') || !object.target.name.startsWith('{on}')"
-        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    def refusing(operation, resource, allowed, probe):
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation]}
         policy = {
-            "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/binding"]}]},
-            "validations": [
-                {
-                    "expression": allowed,
-                    "message": "not today",
-                }
-            ],
+            "matchConstraints": {"resourceRules": [rule | {"resources": [resource]}]},
+            "validations": [{"expression": allowed, "message": "not today"}],
         }
         binding = {"policyName": "refuse", "validationActions": ["Deny"]}
         identity = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "refuse"}}
@@ -130,11 +127,8 @@ def refuse_binds(cluster):
         )
 
         def is_in_force():
-            path = f"/api/v1/namespaces/{cluster.namespace}/pods/{pod}/binding?dryRun=All"
             try:
-                cluster.api.call(
-                    "POST", path, {"metadata": {"name": pod}, "target": {"name": on or "n"}}
-                )
+                probe()
             except ApiError as error:
                 return "not today" in str(error)
 
@@ -145,5 +139,20 @@ def refuse_binds(cluster):
             cluster.kubectl(
                 "delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "refuse"
             )
+
+    return refusing
+
+
+@pytest.fixture
+def refuse_binds(cluster, refuse):
+    """Inside the block, admission refuses to bind pods to nodes whose names begin so."""
+
+    def refusing(pod, on=""):
+        allowed = f"!request.name.startsWith('{pod}') || !object.target.name.startsWith('{on}')"
+        path = f"/api/v1/namespaces/{cluster.namespace}/pods/{pod}/binding?dryRun=All"
+        body = {"metadata": {"name": pod}, "target": {"name": on or "n"}}
+        return refuse(
+            "CREATE", "pods/binding", allowed, lambda: cluster.api.call("POST", path, body)
+        )
 
     return refusing

@@ -155,6 +155,23 @@ def test_a_guard_that_somebody_removes_is_set_again(cluster):
     cluster.kubectl("delete", "pod", "owner", "--force")
 
 
+def test_a_placeholder_that_cannot_be_deleted_leaves_no_guard_and_stops_no_other_pod(
+    cluster, refuse
+):
+    cluster.apply(node("n1", 5), reservation("r", 4))
+    cluster.reservation("r")
+    path = f"{HOLDS}/{cluster.placeholders()[0]['metadata']['name']}?dryRun=All"
+    elsewhere = "request.namespace != 'berth-holds'"
+    with refuse("DELETE", "pods", elsewhere, lambda: cluster.api.call("DELETE", path)):
+        cluster.apply(pod("owner", 4, labels=WEB))
+        assert "not today" in cluster.waits("owner")["message"]
+        cluster.kubectl("delete", "pod/owner", "reservation/r")
+        eventually(lambda: not cluster.taints("n1"))
+        cluster.apply(pod("other", 1))
+        assert cluster.node_of("other") == "n1"
+    eventually(lambda: not cluster.placeholders())
+
+
 def test_huge_pages_that_are_left_over_are_backed(cluster):
     def huge(size):
         resources = {"limits": {"cpu": 2, "hugepages-2Mi": size}}
