@@ -124,12 +124,12 @@ class Backer:
             self._guards[site] = float("inf")
         if await self._lift_guard_if_due(site, work, now):
             return True
-        for placeholder in work.surplus[:1]:
-            await self._delete(placeholder)
+        if work.surplus:
+            await self._delete(work.surplus[0])
             return True
         _release(tending.binds)
-        for want in work.missing[:1]:
-            await (self._create if work.guard else self._create_in_turn)(site, want)
+        if work.missing:
+            await (self._create if work.guard else self._create_in_turn)(site, work.missing[0])
             return True
         return False
 

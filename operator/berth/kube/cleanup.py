@@ -9,6 +9,7 @@ from berth.api.placeholder import CORDON_ANNOTATION, GUARD_PREFIX, PLACEHOLDER_L
 from berth.kube.client import MERGE_PATCH, Client
 from berth.kube.decoding import decode
 from berth.kube.guards import lift_guards
+from berth.kube.paths import node_path
 from berth.kube.placeholders import PLACEHOLDERS, delete_placeholder
 
 # Each kind that creates pods, with the way to its pod spec. Pods themselves come last.
@@ -59,9 +60,7 @@ async def clean_up(client: Client, only: Collection[str]) -> Cleaned:
                 "metadata": {"annotations": {CORDON_ANNOTATION: None}},
                 "spec": {"unschedulable": None},
             }
-            await client.request(
-                "PATCH", f"/api/v1/nodes/{meta['name']}", patch, content_type=MERGE_PATCH
-            )
+            await client.request("PATCH", node_path(meta["name"]), patch, content_type=MERGE_PATCH)
             cleaned.uncordoned.append(meta["name"])
 
     cleaned.workloads = sorted({each async for each in _naming(client, names)})

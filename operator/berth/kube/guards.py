@@ -5,6 +5,7 @@ from typing import Any
 
 from berth.api.placeholder import GUARD_PREFIX
 from berth.kube.client import MERGE_PATCH, ApiError, Client
+from berth.kube.paths import node_path
 from berth.kube.retry import with_retries
 
 Taints = list[dict[str, Any]]
@@ -26,7 +27,7 @@ async def lift_guards(client: Client, node: str, is_ours: Callable[[str], bool])
 
 
 async def _edit_taints(client: Client, node: str, edit: Callable[[Taints], Taints]) -> None:
-    path = f"/api/v1/nodes/{node}"
+    path = node_path(node)
 
     async def read_and_write() -> None:
         stored = await client.get(path)

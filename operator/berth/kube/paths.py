@@ -7,6 +7,10 @@ from berth.api.pod_group import GroupKey
 BERTH_API = f"/apis/{GROUP}/{VERSION}"
 
 
+def node_path(name: str) -> str:
+    return f"/api/v1/nodes/{name}"
+
+
 def pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
 

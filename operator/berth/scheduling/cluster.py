@@ -169,7 +169,7 @@ class Cluster:
         self._place(uid, None)
         self.gangs.lose(uid)
         self.promises.doomed.pop(uid, None)
-        if pod and (profile := self.profiles.get(pod.scheduler_name)):
+        if profile := self.profiles.get(pod.scheduler_name):
             for plugin in profile.forgetters:
                 with self.sheltered(pod):
                     plugin.forget(pod)

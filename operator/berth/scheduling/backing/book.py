@@ -88,7 +88,7 @@ class Backing:
         """Whether this is a placeholder whose room the ledger knows by other means."""
         if not is_placeholder(pod):
             return False
-        if pod.labels[PLACEHOLDER_LABEL] in self._names:
+        if self.serves(pod.labels[PLACEHOLDER_LABEL]):
             self.placeholders.see(pod)
             return True
         return RESERVATION_LABEL in pod.labels  # Other Berths' slots are in the ledger too.

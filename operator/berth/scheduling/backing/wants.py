@@ -18,7 +18,7 @@ from berth.scheduling.backing.placeholders import hold_of
 def wants_on(ledger: Ledger, node: Node, present: list[Pod], names: Collection[str]) -> list[Want]:
     """`names` are the scheduler names that this Berth serves."""
     places = ledger.pods_on(node.name)
-    pods = [place.pod for place in places if not place.tentative]
+    pods = _occupants(ledger, node)
     is_arriving = any(place.is_assumed for place in places)
     holds = filter(None, map(ledger.holds.get, ledger.holds.keys_on(node.name)))
     wishes = [want for hold in holds if (want := want_for(ledger, hold, names))]
@@ -66,23 +66,28 @@ def _want_for_promised(pod: Pod, node: Node, names: Collection[str]) -> Want:
 
 def fit_beside(ledger: Ledger, node: Node, present: list[Pod]) -> bool:
     """Whether the node's pods, those on their way included, fit with these placeholders there."""
-    pods = [each.pod for each in ledger.pods_on(node.name) if not each.tentative]
+    pods = _occupants(ledger, node)
     has_room = min(_room(node, [*pods, *present]).values(), default=0) >= 0
     return has_room and all(_still_free(each.ports, pods) == each.ports for each in present)
 
 
 def possible(ledger: Ledger, node: Node, staying: list[Pod], missing: list[Want]) -> list[Want]:
     """Those that would overcommit nothing, and get in the way of no drain."""
-    pods = [*staying, *(each.pod for each in ledger.pods_on(node.name) if not each.tentative)]
+    pods = [*staying, *_occupants(ledger, node)]
     room, found = _room(node, pods), []
+    barriers = (*node.taints, *[CORDON] * node.cordoned)
     for want in missing:
-        barriers = (*node.taints, *[CORDON] * node.cordoned)
         is_closed = node.failing or untolerated(barriers, want.like.tolerations)
         fits = all(room[name] >= n for name, n in {**want.requests, PODS: 1}.items())
         if fits and not is_closed and _still_free(want.ports, pods) == want.ports:
             found.append(want)
             room.subtract({**want.requests, PODS: 1})
     return found
+
+
+def _occupants(ledger: Ledger, node: Node) -> list[Pod]:
+    """Bound or assumed, and not merely promised."""
+    return [each.pod for each in ledger.pods_on(node.name) if not each.tentative]
 
 
 def _room(node: Node, pods: list[Pod]) -> Counter[str]:
