@@ -645,6 +645,27 @@ spec:
                         is admitted, then Held. Lost if its node was deleted. Spent
                         once an allocateOnce slot has had its consumer; Released if
                         the Reservation ended first.
+                    devices:
+                      items:
+                        description: A device, as its driver publishes it in a ResourceSlice.
+                        properties:
+                          driver:
+                            description: The driver's name.
+                            type: string
+                          pool:
+                            description: The pool's name.
+                            type: string
+                          device:
+                            description: The device's name.
+                            type: string
+                        required:
+                        - driver
+                        - pool
+                        - device
+                        type: object
+                      type: array
+                      description: The devices that it holds for the template's resource
+                        claims.
                     adopted:
                       items:
                         type: string

@@ -50,12 +50,6 @@ def test_a_gated_pod_is_not_touched_until_its_gate_goes(cluster):
     assert cluster.node_of("gated")
 
 
-@pytest.mark.portable
-def test_a_pod_that_needs_a_volume_waits_and_says_so(cluster):
-    cluster.apply(pod("p", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "x"}}]))
-    assert cluster.waits("p", 'volume "data"')["reason"] == "UnsupportedFeature"
-
-
 def test_a_deployment_is_spread_over_zones(cluster):
     cluster.apply(*(node(f"n{n}", zone="abc"[min(n, 2)]) for n in range(5)))
     cluster.apply(deployment("web", 30, "100m", topologySpreadConstraints=spread(ZONE, "web")))

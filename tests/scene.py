@@ -8,6 +8,7 @@ from itertools import count
 from pydantic import TypeAdapter
 
 from berth.api.config import Config
+from berth.api.devices import Allocation
 from berth.api.meta import Metadata, timestamp
 from berth.api.pod import PREEMPTED, Pod
 from berth.api.pod_group import BERTH_KIND, RECORD_ANNOTATION
@@ -22,7 +23,7 @@ from berth.scheduling.gangs.status import community_status, group_status, record
 from berth.scheduling.reservations.owners import ReservationOwners
 from berth.scheduling.reservations.review import review
 from berth.scheduling.reservations.status import reservation_status
-from e2e.harness.api import collection
+from e2e.harness.api import CLUSTER_SCOPED, collection
 from tests import builders as make
 
 adapter = cache(TypeAdapter)
@@ -32,7 +33,7 @@ class Scene:
     def __init__(self, *manifests, config=None, plugins=None):
         self._config = config or {"profiles": [{"plugins": plugins or {}}]}
         self.now = 1_800_000_000.0
-        self.objects, self.notices = {}, []
+        self.objects, self.notices, self.orders = {}, [], []
         #: (pod, node) pairs whose bind fails. The node may be "*".
         self.refused = set()
         self._uids = count()
@@ -55,7 +56,7 @@ class Scene:
             meta = manifest["metadata"]
             known = self.objects.get(key := (manifest["kind"], meta["name"]))
             meta.setdefault("uid", known["metadata"]["uid"] if known else f"uid-{next(self._uids)}")
-            if manifest["kind"] not in ("Node", "Namespace", "PriorityClass", "RuntimeClass"):
+            if manifest["kind"] not in CLUSTER_SCOPED:
                 meta.setdefault("namespace", "default")
             if known and manifest["kind"] in ("Reservation", "PodGroup") and "status" in known:
                 manifest.setdefault("status", known["status"])
@@ -101,13 +102,17 @@ class Scene:
             plan = self.decide()
             assert not plan.errors, plan.errors
             self.notices += plan.notices
+            self.orders += plan.volume_orders
+            for claim in plan.deallocations:
+                self.add(self.objects["ResourceClaim", claim.key[1]] | {"status": {}})
             for bind in plan.binds:
                 self.write(bind)
             for uid in plan.restate:
                 self._show_diagnosis(uid)
             for victim in (victim for eviction in plan.evictions for victim in eviction.victims):
                 self._evict(victim)
-            if not (self.record() or plan.binds or plan.restate or plan.evictions):
+            wrote = plan.binds or plan.restate or plan.evictions or plan.deallocations
+            if not (self.record() or wrote):
                 return self
         raise AssertionError("it does not come to rest")
 
@@ -139,10 +144,23 @@ class Scene:
         if (bind.pod.name, bind.spot.node) in self.refused or (bind.pod.name, "*") in self.refused:
             self.cluster.bind_failed(bind.pod.uid, "denied", self.now)
             return
+        for grant in bind.spot.grants:
+            self._allocate(bind.pod, grant)
         meta = self.objects["Pod", bind.pod.name]["metadata"]
         annotations = meta.get("annotations", {}) | bind.annotations
         spec = {"nodeName": bind.spot.node}
         self.edit("Pod", bind.pod.name, metadata={"annotations": annotations}, spec=spec)
+
+    def _allocate(self, pod, grant):
+        stored = self.objects["ResourceClaim", grant.claim[1]].get("status", {})
+        written = adapter(Allocation).dump_python(grant.allocation, mode="json", by_alias=True)
+        users = [*stored.get("reservedFor", ()), {"uid": pod.uid}]
+        status = {"allocation": written, "reservedFor": users}
+        self.edit("ResourceClaim", grant.claim[1], status=status)
+
+    def devices_of(self, claim):
+        allocation = self.objects["ResourceClaim", claim].get("status", {}).get("allocation")
+        return [each["device"] for each in allocation["devices"]["results"]] if allocation else []
 
     def record(self):
         """Store the statuses that have changed, and say whether any had."""

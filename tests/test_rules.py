@@ -106,16 +106,3 @@ def test_a_nominated_node_is_taken_unscored_if_it_fits():
     nominated = {"status": {"nominatedNodeName": "tight"}}
     assert scene.attempt(pod("p", 2) | nominated).best().node == "tight"
     assert scene.attempt(pod("p", 3) | nominated).best().node == "roomy"
-
-
-def test_a_pod_with_a_claim_waits_with_a_reason_that_buys_no_node():
-    claim = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
-    scene = Scene(
-        node("n1"),
-        pod("stateful", volumes=[claim]),
-        pod("device", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]),
-        pod("scratch", volumes=[{"name": "tmp", "emptyDir": {}}]),
-    ).settle()
-    assert scene.node_of("scratch") == "n1"
-    assert {scene.why(name).reason for name in ("stateful", "device")} == {"UnsupportedFeature"}
-    assert 'volume "data"' in scene.why("stateful").message

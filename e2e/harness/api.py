@@ -1,12 +1,17 @@
 """A small synchronous client. It shares nothing with Berth's own."""
 
 import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import urllib3
 
-_CLUSTER_SCOPED = {"Node", "Namespace", "PriorityClass", "RuntimeClass"}
+CLUSTER_SCOPED = {
+    *("Node", "Namespace", "PriorityClass", "RuntimeClass", "Movement"),
+    *("PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "VolumeAttachment"),
+    *("DeviceClass", "ResourceSlice"),
+}
 
 
 class ApiError(Exception):
@@ -54,8 +59,9 @@ def collection(manifest, namespace="default"):
     version, kind = manifest["apiVersion"], manifest["kind"]
     root = "/api/v1" if version == "v1" else f"/apis/{version}"
     namespace = manifest["metadata"].get("namespace", namespace)
-    scope = "" if kind in _CLUSTER_SCOPED else f"/namespaces/{namespace}"
-    return f"{root}{scope}/{kind.lower()}{'es' if kind.endswith('s') else 's'}"
+    scope = "" if kind in CLUSTER_SCOPED else f"/namespaces/{namespace}"
+    plural = re.sub("ys$", "ies", re.sub("ss$", "sse", kind.lower()) + "s")
+    return f"{root}{scope}/{plural}"
 
 
 def eventually(probe, timeout=60, interval=0.05):

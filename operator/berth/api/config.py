@@ -101,6 +101,8 @@ class Config(Settings):
     preemption: PreemptionSettings = PreemptionSettings()
     starvation: StarvationSettings = StarvationSettings()
     placeholders: PlaceholderSettings = PlaceholderSettings()
+    volume_timeout: Seconds = Field(default=600, gt=0)
+    """How long a pod keeps its node while its volumes are provisioned and bound."""
     binds_in_flight: int = Field(default=64, ge=1, le=1024)
 
     @model_validator(mode="after")

@@ -5,6 +5,7 @@ from sys import intern
 from typing import Self
 
 from berth.api.affinity import NodeAffinity, Spread, Term, compile_spread, compile_terms
+from berth.api.claims import ClaimKey, DeviceUse, Volumes, device_uses, volumes_of
 from berth.api.demand import HostPort, demand_of
 from berth.api.meta import GROUP, OwnerReference, controller_among, parse_timestamp
 from berth.api.pod_manifest import PodCondition, PodManifest
@@ -50,9 +51,8 @@ class Pod:
     scoring_requests: Resources
     ports: tuple[HostPort, ...]
     images: tuple[str, ...]
-    #: Names of the volumes that only some nodes can serve.
-    volumes: tuple[str, ...]
-    device_claims: tuple[str, ...]
+    volumes: Volumes | None
+    device_claims: tuple[DeviceUse, ...]
 
     node_name: str
     node_selector: Labels
@@ -74,7 +74,9 @@ class Pod:
     condition: PodCondition | None
 
     @classmethod
-    def read(cls, manifest: PodManifest, *, stands_in: bool = False) -> Self:
+    def read(cls, manifest: PodManifest, *, stands_in: bool = False, unborn: bool = False) -> Self:
+        """An `unborn` pod has not been through the API server. Nor has a stand-in."""
+        unborn |= stands_in
         meta, spec, status = manifest.metadata, manifest.spec, manifest.status
         namespace = intern(meta.namespace)
         labels = shared(meta.labels)
@@ -105,13 +107,13 @@ class Pod:
             scoring_requests=demand.scoring_requests,
             ports=demand.ports,
             images=demand.images,
-            volumes=tuple([each.name for each in spec.volumes if each.constrains_placement]),
-            device_claims=tuple([claim.name for claim in spec.resource_claims]),
+            volumes=volumes_of(manifest, unborn=unborn),
+            device_claims=device_uses(manifest, unborn=unborn) if spec.resource_claims else (),
             node_name=intern(spec.node_name),
             node_selector=shared(spec.node_selector) if spec.node_selector else EMPTY,
             node_affinity=shared(affinity.node_affinity) if affinity else None,
             tolerations=shared(spec.tolerations),
-            terms=compile_terms(affinity, namespace, labels if stands_in else None)
+            terms=compile_terms(affinity, namespace, labels if unborn else None)
             if affinity
             else (),
             spread=compile_spread(constraints, labels) if constraints else (),
@@ -138,6 +140,13 @@ class Pod:
     @property
     def controller(self) -> OwnerReference | None:
         return controller_among(self.owner_references)
+
+    @property
+    def claim_keys(self) -> set[ClaimKey]:
+        """The claims that it names, on volumes and on devices."""
+        names = [use.claim for use in self.device_claims if use.claim]
+        names += (use.claim for use in (self.volumes.claims if self.volumes else ()))
+        return {(self.namespace, name) for name in names}
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

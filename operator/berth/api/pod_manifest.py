@@ -6,6 +6,7 @@ from pydantic import Field
 
 from berth.api.affinity import Affinity, TopologySpreadConstraint
 from berth.api.meta import Metadata
+from berth.api.storage import Source, VolumeClaimSpec
 from berth.api.taints import Toleration
 from berth.api.wire import EMPTY, FrozenMap, Labels, wire
 
@@ -54,33 +55,33 @@ class Named:
 
 
 @wire
-class Volume:
-    name: str = ""
-    persistent_volume_claim: Present | None = None
-    ephemeral: Present | None = None
-    aws_elastic_block_store: Present | None = None
-    azure_disk: Present | None = None
-    cinder: Present | None = None
-    gce_persistent_disk: Present | None = None
-    iscsi: Present | None = None
-    portworx_volume: Present | None = None
-    rbd: Present | None = None
-    vsphere_volume: Present | None = None
+class _ClaimName:
+    claim_name: str = ""
 
-    @property
-    def constrains_placement(self) -> bool:
-        return bool(
-            self.persistent_volume_claim
-            or self.ephemeral
-            or self.aws_elastic_block_store
-            or self.azure_disk
-            or self.cinder
-            or self.gce_persistent_disk
-            or self.iscsi
-            or self.portworx_volume
-            or self.rbd
-            or self.vsphere_volume
-        )
+
+@wire
+class _ClaimTemplate:
+    spec: VolumeClaimSpec
+
+
+@wire
+class _Ephemeral:
+    volume_claim_template: _ClaimTemplate
+
+
+@wire
+class Volume(Source):
+    name: str = ""
+    persistent_volume_claim: _ClaimName | None = None
+    ephemeral: _Ephemeral | None = None
+    projected: Present | None = None
+
+
+@wire
+class PodClaim:
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
 
 
 @wire
@@ -104,7 +105,7 @@ class PodSpec:
     tolerations: tuple[Toleration, ...] = ()
     host_network: bool = False
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
 
 
 @wire
@@ -131,6 +132,7 @@ class PodStatus:
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
 
     @property
     def is_ready(self) -> bool:

@@ -129,6 +129,17 @@ class SlotState(StrEnum):
     RELEASED = "Released"
 
 
+class HeldDevice(Model):
+    """A device, as its driver publishes it in a ResourceSlice."""
+
+    driver: str
+    """The driver's name."""
+    pool: str
+    """The pool's name."""
+    device: str
+    """The device's name."""
+
+
 class SlotStatus(Model):
     """Room on one node."""
 
@@ -140,6 +151,8 @@ class SlotStatus(Model):
     """Waiting until the room is free and its placeholder is admitted, then Held.
     Lost if its node was deleted. Spent once an
     allocateOnce slot has had its consumer; Released if the Reservation ended first."""
+    devices: list[HeldDevice] | None = None
+    """The devices that it holds for the template's resource claims."""
     adopted: list[str] | None = None
     """The UIDs of the running pods that preAllocation laid it over."""
     annotations: dict[str, str] | None = None

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import time
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -13,16 +14,17 @@ from berth.controllers.pod_group import PodGroupReconciler
 from berth.controllers.reservation import ReservationReconciler
 from berth.kube.binder import Binder
 from berth.kube.client import Client
+from berth.kube.devices import DeviceWriter
 from berth.kube.evictor import Evictor
 from berth.kube.feeds import feeds_in_order
 from berth.kube.informer import Informer
 from berth.kube.pod_status import PodStatus
+from berth.kube.volumes import order_volume
 from berth.kube.writers import Writers
 from berth.plugins.hooks import Background
-from berth.plugins.protocols import Change
+from berth.plugins.protocols import SCHEDULER_ERROR, Change
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.cycle import Cycle
-from berth.scheduling.diagnosis import SCHEDULER_ERROR
 from berth.scheduling.plan import Bind, Plan, Subject
 from berth.scheduling.queue import SWEEP_INTERVAL
 from berth.server.metrics import Metrics
@@ -60,6 +62,7 @@ class Scheduler:
             on_idle=wake,
         )
         self._writers = Writers(client, tasks, self._is_binding)
+        self._client, self._devices = client, DeviceWriter(client, cluster)
         self._pod_status = PodStatus(client, cluster, self._writers)
         self._evictor = Evictor(
             client,
@@ -94,6 +97,8 @@ class Scheduler:
             self._reconcile()
             # Only after a cycle: at a restart, a guard that was left must first find its pod again.
             self._backer.reconcile_changed()
+            for name in self._cluster.backing.shadows.take_changed():
+                self._writers.records.submit(name, partial(self._devices.tend_shadow, name))
             if plan.unfinished or self._cluster.plan.binds or self._cluster.plan.evictions:
                 await asyncio.sleep(0)
             else:
@@ -148,6 +153,12 @@ class Scheduler:
         events = self._writers.events
         for bind in plan.binds:
             self._binder.start(bind)
+        records = self._writers.records
+        for order in plan.volume_orders:
+            job = partial(order_volume, self._client, self._cluster.claims, order)
+            records.submit((order.pod, order.claim.key), job)
+        for claim in plan.deallocations:
+            records.submit(claim.metadata.uid, partial(self._devices.deallocate, claim))
         for eviction in plan.evictions:
             log.info(
                 "evicting", pods=list(map(str, eviction.victims)), preemptor=eviction.preemptor

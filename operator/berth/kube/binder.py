@@ -10,6 +10,7 @@ import structlog
 
 from berth.api.pod import Pod
 from berth.kube.client import ApiError, Client
+from berth.kube.devices import DeviceWriter
 from berth.kube.paths import pod_path
 from berth.kube.retry import retrying, with_retries
 from berth.scheduling.assuming import is_valid
@@ -37,7 +38,7 @@ class Binder:
         """`on_idle` is called whenever there may be something new for a cycle to do."""
         self._client, self._cluster, self._tasks, self._limit = client, cluster, tasks, limit
         self._on_bound, self._on_idle = on_bound, on_idle
-        self._make_way = make_way
+        self._make_way, self._devices = make_way, DeviceWriter(client, cluster)
         self._in_flight = 0
         # Only a gang's binds can outnumber the limit, because they are decided all at once.
         self._backlog: deque[Bind] = deque()
@@ -66,7 +67,10 @@ class Binder:
     async def _write(self, bind: Bind) -> None:
         pod = bind.pod
         await self._make_way(bind.spot.node)
+        if bind.spot.grants and is_valid(self._cluster, bind):
+            await self._devices.allocate(bind)
         if not is_valid(self._cluster, bind):
+            await self._devices.undo(bind)
             self._cluster.unassume(pod.uid)
             return
         binding = {
@@ -88,6 +92,7 @@ class Binder:
                 self._on_bound(bind)
             if node != "":
                 return  # It is bound or gone, and the watch will put the books right.
+        await self._devices.undo(bind)
         if self._cluster.is_assumed(pod.uid):
             log.warning("a bind failed", pod=str(pod), node=bind.spot.node, why=str(error))
             self._cluster.bind_failed(pod.uid, f"Binding rejected: {error}", time.time())

@@ -6,8 +6,9 @@ from typing import Any
 
 from berth.api.meta import DEFAULT_SCHEDULER_NAME
 from berth.api.placeholder import CORDON_ANNOTATION, GUARD_PREFIX, PLACEHOLDER_LABEL
-from berth.kube.client import MERGE_PATCH, Client
+from berth.kube.client import MERGE_PATCH, ApiError, Client
 from berth.kube.decoding import decode
+from berth.kube.devices import SHADOWS
 from berth.kube.guards import lift_guards
 from berth.kube.paths import node_path
 from berth.kube.placeholders import PLACEHOLDERS, delete_placeholder
@@ -49,6 +50,11 @@ async def clean_up(client: Client, only: Collection[str]) -> Cleaned:
             await delete_placeholder(client, meta["name"], meta["uid"])
             cleaned.placeholders.append(meta["name"])
 
+    async for claim in _shadows(client):
+        meta = claim["metadata"]
+        if (name := meta.get("labels", {}).get(PLACEHOLDER_LABEL)) and is_chosen(name):
+            await client.request("DELETE", f"{SHADOWS}/{meta['name']}")
+            cleaned.placeholders.append(meta["name"])
     async for node in _listed(client, "/api/v1/nodes"):
         meta = node["metadata"]
         keys = (taint["key"] for taint in node["spec"].get("taints", ()))
@@ -65,6 +71,15 @@ async def clean_up(client: Client, only: Collection[str]) -> Cleaned:
 
     cleaned.workloads = sorted({each async for each in _naming(client, names)})
     return cleaned
+
+
+async def _shadows(client: Client) -> AsyncIterator[dict[str, Any]]:
+    try:
+        async for claim in _listed(client, SHADOWS):
+            yield claim
+    except ApiError as error:
+        if error.status != 404:  # The cluster may not serve devices at all.
+            raise
 
 
 async def _naming(client: Client, names: set[str]) -> AsyncIterator[str]:

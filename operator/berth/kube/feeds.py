@@ -1,10 +1,18 @@
 """Which objects the engine reads, and where each goes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from berth.api.admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
 from berth.api.budget import DisruptionBudget
+from berth.api.devices import (
+    DEVICES_API,
+    DeviceClass,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    ResourceSlice,
+)
 from berth.api.meta import Object
 from berth.api.node import NodeManifest
 from berth.api.pod import FINISHED, UNFINISHED, Pod
@@ -19,6 +27,15 @@ from berth.api.pod_group import (
 from berth.api.pod_manifest import PodManifest
 from berth.api.reservation import ReservationManifest
 from berth.api.selectors import Selector
+from berth.api.storage import (
+    CsiDriver,
+    CsiNode,
+    PersistentVolume,
+    StorageCapacity,
+    StorageClass,
+    VolumeAttachment,
+    VolumeClaim,
+)
 from berth.api.workloads import PlainSelecting, Selecting
 from berth.kube.informer import Feed, Stored
 from berth.kube.paths import BERTH_API
@@ -26,6 +43,7 @@ from berth.kube.placeholders import PLACEHOLDERS
 from berth.ledger.catalog import Controller
 from berth.plugins.protocols import Change
 from berth.scheduling.cluster import Cluster
+from berth.scheduling.supplies import Supplies
 
 T = TypeVar("T", bound=Stored)
 
@@ -54,7 +72,7 @@ def feeds_in_order(cluster: Cluster) -> list[list[Feed[Any]]]:
         field_selector=FINISHED,
     )
     return [
-        [ended_placeholders, *_surroundings(cluster), *_policies(cluster)],
+        [ended_placeholders, *_surroundings(cluster), *_policies(cluster), *_supplies(cluster)],
         [reservations],
         [pods, *_gangs(cluster)],
     ]
@@ -167,6 +185,56 @@ def _policies(cluster: Cluster) -> list[Feed[Any]]:
             lambda _: cluster.queue.wake(Change.QUOTA),
         ),
     ]
+
+
+def _supplies(cluster: Cluster) -> list[Feed[Any]]:
+    news, storage, devices = Supplies(cluster), cluster.ledger.storage, cluster.ledger.devices
+    csi, dra = "/apis/storage.k8s.io/v1", f"/apis/{DEVICES_API}"
+
+    def after(change: Change) -> Callable[[str], None]:
+        return lambda _: news.changed(change)
+
+    for_volumes: list[Feed[Any]] = [
+        _keyed("/api/v1/persistentvolumeclaims", VolumeClaim, news.set_volume_claim),
+        _keyed("/api/v1/persistentvolumes", PersistentVolume, news.set_volume),
+        _keyed(f"{csi}/csinodes", CsiNode, news.set_csi_node),
+        _keyed(f"{csi}/volumeattachments", VolumeAttachment, news.set_attachment),
+        _mirror(
+            f"{csi}/storageclasses",
+            StorageClass,
+            storage.classes,
+            lambda _: news.storage_classes_changed(),
+        ),
+        _mirror(f"{csi}/csidrivers", CsiDriver, storage.drivers, after(Change.VOLUMES)),
+        _mirror(
+            f"{csi}/csistoragecapacities",
+            StorageCapacity,
+            storage.capacities,
+            after(Change.VOLUMES),
+        ),
+    ]
+    for_devices: list[Feed[Any]] = [
+        _keyed(f"{dra}/resourceclaims", ResourceClaim, news.set_device_claim),
+        _keyed(f"{dra}/resourceslices", ResourceSlice, news.set_slice),
+        _mirror(f"{dra}/deviceclasses", DeviceClass, devices.classes, after(Change.DEVICES)),
+        _mirror(
+            f"{dra}/resourceclaimtemplates",
+            ResourceClaimTemplate,
+            devices.templates,
+            after(Change.DEVICES),
+        ),
+    ]
+    return for_volumes + [replace(feed, if_not_served="") for feed in for_devices]
+
+
+def _keyed(path: str, model: type[T], put: Callable[[tuple[str, str], T | None], None]) -> Feed[T]:
+    """`put` is given the namespace and name, and the object unless it is gone."""
+    return Feed(
+        path,
+        model,
+        lambda stored: put((stored.metadata.namespace, stored.metadata.name), stored),
+        lambda namespace, name, _: put((namespace, name), None),
+    )
 
 
 def _mirror(

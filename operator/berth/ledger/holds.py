@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from berth.api.devices import DeviceId
 from berth.api.pod import Pod
 from berth.api.taints import Taint
 from berth.api.wire import EMPTY, Labels
@@ -55,6 +56,8 @@ class Offer(NamedTuple):
     order: int = 0
     #: Resources of which a consumer gets no more than the hold has left.
     restricted: frozenset[str] = frozenset()
+    #: A consumer gets no device but the hold's, if it has any.
+    only_its_devices: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +75,7 @@ class Hold:
     open: bool = True
     #: What plugins recorded when it was placed.
     annotations: Labels = EMPTY
+    devices: tuple[DeviceId, ...] = ()
 
     @property
     def labels(self) -> Labels:
@@ -92,7 +96,7 @@ class HoldTable(IndexedRecords[Hold]):
         self.left = Columns()
         #: The row of each hold's node in the table of nodes.
         self.node_rows: Ints = np.zeros(0, np.int64)
-        #: How many resources each hold has, besides its places for pods.
+        #: How many resources each hold has, besides its places for pods. Devices count as one.
         self.resource_kinds: Ints = np.zeros(0, np.int64)
         self.order: Ints = np.zeros(0, np.int64)
         #: Open, and not shut by a consumer.
@@ -141,7 +145,7 @@ class HoldTable(IndexedRecords[Hold]):
         row = self._rows.claim(hold.key)
         self._store(row, hold)
         self.node_rows[row] = node_row
-        self.resource_kinds[row] = len(hold.stand_in.requests) - 1
+        self.resource_kinds[row] = len(hold.stand_in.requests) - 1 + bool(hold.devices)
         self.order[row] = hold.offer.order
         for name, amount in hold.stand_in.requests.items():
             self.size.put(name, row, amount)

@@ -19,8 +19,12 @@ from berth.api.pod import Pod
 from berth.api.wire import Labels
 from berth.ledger.catalog import Catalog
 from berth.ledger.census import Census, traits_of
+from berth.ledger.devices import Devices
+from berth.ledger.grants import Grants, VolumeGrant
 from berth.ledger.holds import Hold, HoldKey, HoldTable, unused
+from berth.ledger.mix import Mix
 from berth.ledger.nodes import NodeTable
+from berth.ledger.storage import Storage
 
 
 class Placement(NamedTuple):
@@ -30,6 +34,7 @@ class Placement(NamedTuple):
     node: str
     #: The hold that it draws on. It does so only while that hold exists, on the same node.
     hold: HoldKey | None = None
+    grants: Grants = ()
     #: The room is only promised: the pod waits for others to leave it. It keeps newcomers out as
     #: any pod does, but no hard rule may rely on its being there.
     tentative: bool = False
@@ -37,6 +42,10 @@ class Placement(NamedTuple):
     @property
     def is_assumed(self) -> bool:
         return not self.tentative and not self.pod.is_bound
+
+    @property
+    def awaits_volumes(self) -> bool:
+        return any(isinstance(grant, VolumeGrant) for grant in self.grants)
 
     def charges_like(self, other: "Placement") -> bool:
         mine, theirs = self.pod, other.pod
@@ -48,6 +57,9 @@ class Placement(NamedTuple):
             and mine.requests == theirs.requests
             and mine.scoring_requests == theirs.scoring_requests
             and traits_of(mine) == traits_of(theirs)
+            and mine.device_claims == theirs.device_claims
+            # By the time that a pod is bound, its claims say what its grants did.
+            and (self.grants == other.grants or mine.is_bound != theirs.is_bound)
         )
 
 
@@ -66,6 +78,9 @@ class Ledger:
         self.census = Census(self.catalog)
         self.nodes = NodeTable(on_grow=self.census.grow)
         self.holds = HoldTable(self.catalog)
+        self.storage = Storage(self.nodes)
+        self.devices = Devices(self.nodes)
+        self.mix = Mix()
         #: Names the state that filters see. It is new after each change, and back after a revert.
         self.version = 0
         self._versions = count(1)
@@ -138,14 +153,37 @@ class Ledger:
         self._change(self._put_node, name, self.nodes.get(name), None)
 
     def set_pod(
-        self, pod: Pod, node: str, hold: HoldKey | None = None, tentative: bool = False
+        self,
+        pod: Pod,
+        node: str,
+        hold: HoldKey | None = None,
+        grants: Grants = (),
+        tentative: bool = False,
     ) -> None:
         """Add, update or move a pod. Whether it fits is not checked."""
-        previous = self._placements.get(pod.uid)
-        self._change(self._put_pod, pod.uid, previous, Placement(pod, node, hold, tentative))
+        placement = Placement(pod, node, hold, grants, tentative)
+        self._change(self._put_pod, pod.uid, self._placements.get(pod.uid), placement)
+        if pod.uid in self.devices.departed:
+            self._change(self.devices.set_departed, pod.uid, True, None)
 
     def remove_pod(self, uid: str) -> None:
-        self._change(self._put_pod, uid, self._placements.get(uid), None)
+        """In a fork, the devices that only it had are free too. In reality that takes a moment."""
+        previous = self._placements.get(uid)
+        self._change(self._put_pod, uid, previous, None)
+        if previous and previous.pod.is_bound and uid in self.devices.reserved:
+            if self._forks:
+                self._change(self.devices.set_departed, uid, None, True)
+            else:
+                self.devices.ended.add(uid)
+
+    def free_devices_of_ended_pods(self) -> None:
+        """Call in a fork."""
+        for uid in self.devices.ended - self.devices.departed:
+            self._change(self.devices.set_departed, uid, None, True)
+
+    def note_news(self) -> None:
+        """Call after changing an object in `storage` or `devices`."""
+        self.version = next(self._versions)
 
     def set_hold(self, hold: Hold) -> None:
         self._change(self._put_hold, hold.key, self.holds.get(hold.key), hold)
@@ -185,6 +223,8 @@ class Ledger:
                 row = self.nodes.row_of[placement.node]
                 self.nodes.count_by_priority(row, previous.pod, -1)
                 self.nodes.count_by_priority(row, placement.pod, 1)
+                self._grant(placement, 1)
+                self._grant(previous, -1)
                 self.confirmations += 1
                 self.touched.add(placement.node)
             return
@@ -207,11 +247,13 @@ class Ledger:
             row = self.nodes.row_of[previous.node]
             self.census.change(traits_of(previous.stand_in, previous.owners), row, -1)
             self._charge_unused(previous, -1)
+            self.devices.take(previous.devices, key, -1)
             self.holds.remove(previous)
             self.nodes.unpin(previous.node)
         if hold:
             row = self.nodes.pin(hold.node)
             self.holds.add(hold, row)
+            self.devices.take(hold.devices, key, 1)
             self._charge_unused(hold, 1)
             self.census.change(traits_of(hold.stand_in, hold.owners), row, 1)
 
@@ -227,9 +269,31 @@ class Ledger:
         self.census.change(traits_of(pod, "itself" if placement.tentative else None), row, sign)
         if placement.hold is not None:
             self._draw_on_hold(placement, sign)
+        if pod.volumes and not pod.stands_in:
+            self.storage.charge(pod, placement.node, sign)
+        if pod.device_claims:
+            self.devices.charge(pod, sign)
+        self._grant(placement, sign)
+        if sign < 0:
+            self.mix.remove(pod.uid)
+        elif special := self._special_hardware(pod):
+            self.mix.add(pod.uid, pod.requests, special)
+
+    def _grant(self, placement: Placement, sign: int) -> None:
+        for grant in placement.grants:
+            if isinstance(grant, VolumeGrant):
+                self.storage.grant(grant, placement.node, sign)
+            else:
+                self.devices.grant(grant, sign)
+
+    def _special_hardware(self, pod: Pod) -> dict[str, int]:
+        extended = {name: n for name, n in pod.requests.items() if "/" in name}
+        if not pod.device_claims:
+            return extended
+        return extended | Counter(device.driver for device in self.devices.taken_by(pod))
 
     def _draw_on_hold(self, placement: Placement, sign: int) -> None:
-        pod, node, key, _ = placement
+        pod, node, key, *_ = placement
         hold = self.holds.get(key)
         if hold:
             self._charge_unused(hold, -1)

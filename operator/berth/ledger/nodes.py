@@ -68,6 +68,10 @@ class NodeTable(IndexedRecords[Node]):
         self.assumed_by_priority: Counter[int] = Counter()
         #: The requests of bound pods, by priority.
         self.used_by_priority: dict[int, Account] = {}
+        #: By CSI driver: the volumes attached, and the first count that would be too many, or 0.
+        self.attached, self.attach_limits = Account(), Account()
+        #: By DRA driver: the node's own devices, and those that no claim or hold has.
+        self.devices, self.free_devices = Account(), Account()
         #: How many nodes have each image.
         self.image_holders: Counter[str] = Counter()
 
@@ -76,7 +80,8 @@ class NodeTable(IndexedRecords[Node]):
         self._users: Counter[str] = Counter()
         self._on_grow = on_grow
         self._by_node = ColumnCache(capacity=512)
-        self._by_usage = ColumnCache(capacity=128)
+        self._by_usage = ColumnCache(capacity=256)
+        self._by_devices = ColumnCache(capacity=128)
 
     def __len__(self) -> int:
         """The length of every column."""
@@ -110,6 +115,10 @@ class NodeTable(IndexedRecords[Node]):
         """A column that also depends on what is charged to each row."""
         return self._by_usage.get(key, compute)
 
+    def cached_by_devices(self, key: Hashable, compute: Callable[[Rows], Column]) -> Column:
+        """A column that depends on each row's node, its own devices, and who has those."""
+        return self._by_devices.get(key, compute)
+
     # Only the ledger calls what follows, so that every change can be reverted.
 
     def pin(self, name: str) -> int:
@@ -130,6 +139,10 @@ class NodeTable(IndexedRecords[Node]):
         self.free.add(row, requests, -sign)
         self.scoring_free.add(row, scoring, -sign)
         self._by_usage.log.record(row)
+
+    def devices_changed(self, row: int) -> None:
+        self._by_usage.log.record(row)
+        self._by_devices.log.record(row)
 
     def count_by_priority(self, row: int, pod: Pod, sign: int) -> None:
         if not pod.is_bound:
@@ -155,7 +168,7 @@ class NodeTable(IndexedRecords[Node]):
         self._store(row, node)
         self.present[row] = node is not None
         self._by_node.log.record(row)
-        self._by_usage.log.record(row)
+        self.devices_changed(row)
 
     def _tally(self, row: int, node: Node, sign: int) -> None:
         self.count += sign
@@ -169,9 +182,9 @@ class NodeTable(IndexedRecords[Node]):
     def _grow(self, size: int) -> None:
         super()._grow(size)
         self.present = padded(self.present, size)
-        accounts = (self.allocatable, self.free, self.scoring_free, self.held, self.tentative)
+        accounts = (each for each in vars(self).values() if isinstance(each, Account))
         for account in (*accounts, *self.used_by_priority.values()):
             account.grow(size)
-        self._by_node.clear()
-        self._by_usage.clear()
+        for columns in (self._by_node, self._by_usage, self._by_devices):
+            columns.clear()
         self._on_grow(size)

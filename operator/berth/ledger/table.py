@@ -83,14 +83,21 @@ class ChangeLog:
     _KEPT = 512
 
     def __init__(self) -> None:
-        self.position = 0
+        self.position = self._read_at = 0
         self._rows: list[int] = []
 
     def record(self, row: int) -> None:
+        if self._read_at != self.position and self._rows[-1] == row:
+            return  # Nobody has caught up with that row's last change yet.
         self.position += 1
         self._rows.append(row)
         if len(self._rows) > 2 * self._KEPT:
             del self._rows[: self._KEPT]
+
+    def read(self) -> int:
+        """The position, for a reader that is about to be up to date."""
+        self._read_at = self.position
+        return self.position
 
     def since(self, position: int) -> Rows:
         behind = self.position - position
@@ -113,7 +120,7 @@ class ColumnCache:
         """`compute` returns a new array. Callers must not write to the result."""
         entry = self._columns.get(key)
         if entry is None:
-            entry = self._columns[key] = [compute(EVERY_ROW), self.log.position]
+            entry = self._columns[key] = [compute(EVERY_ROW), self.log.read()]
             if len(self._columns) > self._capacity:
                 self._columns.popitem(last=False)
         else:
@@ -121,7 +128,7 @@ class ColumnCache:
             if entry[1] != self.log.position:
                 rows = self.log.since(entry[1])
                 entry[0][rows] = compute(rows)
-                entry[1] = self.log.position
+                entry[1] = self.log.read()
         return entry[0]  # type: ignore[no-any-return]
 
     def clear(self) -> None:

@@ -24,10 +24,13 @@ class View:
         "_census",
         "_stands_in",
         "catalog",
+        "devices",
         "extra_room",
         "holds",
+        "mix",
         "nodes",
         "owned",
+        "storage",
         "terms",
     )
 
@@ -37,6 +40,7 @@ class View:
         self.nodes = ledger.nodes
         self.holds = ledger.holds
         self.catalog = ledger.catalog
+        self.storage, self.devices, self.mix = ledger.storage, ledger.devices, ledger.mix
         self.owned = frozenset() if pod.stands_in else ledger.holds.owned_by(pod)
         #: The affinity terms of placed pods that select this pod.
         self.terms = ledger.census.terms_about(pod)

@@ -23,6 +23,7 @@ class NodeResourcesBalancedAllocation(Plugin):
     name = "NodeResourcesBalancedAllocation"
     reads = ("requests",)
     Args = BalanceArgs
+    is_a_wish = False
 
     def __init__(self, args: BalanceArgs) -> None:
         self._resources = [resource.name for resource in args.resources]

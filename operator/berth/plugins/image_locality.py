@@ -18,6 +18,7 @@ _LARGEST_PER_CONTAINER = 1000 * 2**20
 class ImageLocality(Plugin):
     name = "ImageLocality"
     reads = ("images",)
+    is_a_wish = False
 
     def score(self, pod: Pod, view: View, rows: Ints) -> Floats | None:
         nodes = view.nodes

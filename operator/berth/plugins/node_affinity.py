@@ -47,7 +47,7 @@ class NodeAffinity(Plugin):
 
     def filter(self, pod: Pod, view: View) -> Iterator[Check]:
         if self._added.required:
-            yield Check(_matching(view.nodes, EMPTY, self._added.required), ENFORCED_MISMATCH)
+            yield Check(matching_nodes(view.nodes, self._added.required), ENFORCED_MISMATCH)
         if (selected := selected_nodes(pod, view)) is not None:
             yield Check(selected, MISMATCH)
 
@@ -70,10 +70,12 @@ def selected_nodes(pod: Pod, view: View) -> Mask | None:
     required = pod.node_affinity.required if pod.node_affinity else None
     if not pod.node_selector and required is None:
         return None
-    return _matching(view.nodes, pod.node_selector, required)
+    return matching_nodes(view.nodes, required, pod.node_selector)
 
 
-def _matching(nodes: NodeTable, selector: Labels, required: NodeSelector | None) -> Mask:
+def matching_nodes(
+    nodes: NodeTable, required: NodeSelector | None, selector: Labels = EMPTY
+) -> Mask:
     def match(rows: Rows) -> Mask:
         mask = nodes.present[rows].copy()
         for requirement in Selector.of(selector).requirements:

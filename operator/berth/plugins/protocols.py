@@ -10,6 +10,8 @@ from typing import ClassVar, NamedTuple, Protocol, runtime_checkable
 
 from berth.api.config import Settings
 from berth.api.pod import Pod
+from berth.ledger.grants import Grant
+from berth.ledger.holds import Hold
 from berth.ledger.table import Floats, Ints, Mask
 from berth.ledger.view import View
 
@@ -17,6 +19,7 @@ MAX_SCORE = 100
 
 #: The one `PodScheduled` reason that makes an autoscaler add nodes.
 UNSCHEDULABLE = "Unschedulable"
+SCHEDULER_ERROR = "SchedulerError"
 
 
 class Change(IntFlag):
@@ -39,6 +42,10 @@ class Change(IntFlag):
     HOLD_OPENED = auto()
     #: A ResourceQuota changed, or what Reservations count against one.
     QUOTA = auto()
+    #: A volume, StorageClass, CSI object or attachment changed.
+    VOLUMES = auto()
+    #: A device was published or freed, or a DeviceClass or claim template changed.
+    DEVICES = auto()
     #: A plugin's background task called `wake`.
     PLUGIN = auto()
 
@@ -54,6 +61,8 @@ class Plugin:
     #: change its answer, and a slot is moved off a node that it comes to reject.
     static: ClassVar[bool] = False
     default_weight: ClassVar[int] = 1
+    #: Whether its score speaks for what somebody asked for. `Packer`s never overrule those that do.
+    is_a_wish: ClassVar[bool] = True
     #: The model of its `args` in the configuration.
     Args: ClassVar[type[Settings]] = Settings
 
@@ -81,6 +90,8 @@ class Check(NamedTuple):
     waived_in_hold: bool = False
     #: The `PodScheduled` reason if every node fails this check first.
     cause: str = UNSCHEDULABLE
+    #: If a node that has passed all earlier checks fails this one, the pod goes nowhere.
+    fatal: bool = False
 
 
 class Limit(NamedTuple):
@@ -151,6 +162,15 @@ class Shortlister(Protocol):
 
 
 @runtime_checkable
+class Packer(Protocol):
+    def waste(self, pod: Pod, view: View, rows: Ints) -> Floats | None:
+        """What the pod would spoil on each feasible node, or None if that is the same on all.
+
+        A node is scored only if that is no more than on some node that best meets the wishes.
+        """
+
+
+@runtime_checkable
 class Scorer(Protocol):
     def score(self, pod: Pod, view: View, rows: Ints) -> Floats | None:
         """Give each feasible node 0 to 100, or return None if all would be equal."""
@@ -178,3 +198,9 @@ class HoldNominator(Protocol):
 class HoldScorer(Protocol):
     def score_holds(self, pod: Pod, view: View, rows: Ints) -> Floats | None:
         """Rank the holds that the pod could use. Node scores only break ties among the best."""
+
+
+@runtime_checkable
+class Allotter(Protocol):
+    def allot(self, pod: Pod, view: View, row: int, hold: Hold | None) -> Iterable[Grant]:
+        """Pick what the pod's claims get on the node that was chosen."""

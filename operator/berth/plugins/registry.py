@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 from berth.errors import BerthError
 from berth.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from berth.plugins.default_spread import DefaultSpread
+from berth.plugins.dynamic_resources import DynamicResources
 from berth.plugins.image_locality import ImageLocality
 from berth.plugins.node_affinity import NodeAffinity
 from berth.plugins.node_health import NodeHealth
@@ -12,6 +13,7 @@ from berth.plugins.node_name import NodeName
 from berth.plugins.node_ports import NodePorts
 from berth.plugins.node_unschedulable import NodeUnschedulable
 from berth.plugins.nominated_node import NominatedNode
+from berth.plugins.packing import Packing
 from berth.plugins.pod_affinity import InterPodAffinity
 from berth.plugins.protocols import Plugin
 from berth.plugins.reservation_terms import ReservationTerms
@@ -20,11 +22,13 @@ from berth.plugins.scheduling_gates import SchedulingGates
 from berth.plugins.taint_toleration import TaintToleration
 from berth.plugins.tightest_hold import TightestHold
 from berth.plugins.topology_spread import PodTopologySpread
-from berth.plugins.unsupported import Unsupported
+from berth.plugins.volume_binding import VolumeBinding
+from berth.plugins.volume_limits import NodeVolumeLimits
+from berth.plugins.volume_restrictions import VolumeRestrictions
+from berth.plugins.volume_zone import VolumeZone
 
 BUILT_IN: tuple[type[Plugin], ...] = (
     SchedulingGates,
-    Unsupported,
     ReservationTerms,
     NodeUnschedulable,
     NodeHealth,
@@ -33,17 +37,23 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     NodeAffinity,
     NodePorts,
     NodeResourcesFit,
+    VolumeRestrictions,
+    NodeVolumeLimits,
+    VolumeBinding,
+    VolumeZone,
     NominatedNode,
+    Packing,
     DefaultSpread,
     PodTopologySpread,
     InterPodAffinity,
+    DynamicResources,
     NodeResourcesBalancedAllocation,
     ImageLocality,
     TightestHold,
 )
 
-#: Without these, Berth would break its promises: bind blindly, or lose track of who used a slot.
-ESSENTIAL = (Unsupported, ReservationTerms)
+#: Without it, Berth would lose track of who used a slot.
+ESSENTIAL = (ReservationTerms,)
 
 ENTRY_POINTS = "berth.plugins"
 

@@ -30,6 +30,7 @@ class NodeResourcesFit(Plugin):
     reads = ("requests", "scoring_requests")
     wakes_on = Change.ROOM_FREED
     Args = FitArgs
+    is_a_wish = False
 
     def __init__(self, args: FitArgs) -> None:
         self._args = args

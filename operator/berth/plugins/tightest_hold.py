@@ -17,7 +17,7 @@ UNRELATED = "slot(s) held nothing that the pod requests"
 
 class TightestHold(Plugin):
     name = "TightestHold"
-    reads = ("requests", "ports", "directives")
+    reads = ("requests", "ports", "directives", "device_claims")
 
     def filter_holds(self, pod: Pod, view: View, rows: Ints) -> Iterator[Check]:
         """A pod must not spend a slot of which it needs nothing, unless it asks to."""
@@ -29,6 +29,8 @@ class TightestHold(Plugin):
             related |= holds.size[name][rows] > 0
         if pod.ports:
             related |= holding_ports(pod, view, rows) > 0
+        if pod.device_claims:
+            related |= holds.attribute("devices").present[rows]
         yield Check(related, UNRELATED)
 
     def score_holds(self, pod: Pod, view: View, rows: Ints) -> Floats:
@@ -39,4 +41,6 @@ class TightestHold(Plugin):
             size = holds.size[name][rows]
             spare = holds.left[name][rows] - float(pod.requests.get(name, 0))
             total += np.floor((size - spare) * MAX_SCORE / np.maximum(size, 1)) * (spare >= 0)
+        if pod.device_claims:
+            total += MAX_SCORE * holds.attribute("devices").present[rows]
         return np.floor(total / np.maximum(holds.resource_kinds[rows], 1))

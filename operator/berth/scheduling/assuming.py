@@ -3,8 +3,10 @@
 from contextlib import ExitStack
 
 from berth.api.wire import text_map
+from berth.ledger.grants import DeviceGrant
+from berth.ledger.ledger import Ledger
 from berth.plugins.protocols import Change
-from berth.scheduling.attempt import Attempt
+from berth.scheduling.attempt import Attempt, Spot
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.gangs.gang import Gang
 from berth.scheduling.plan import Bind
@@ -27,7 +29,7 @@ def assume(cluster: Cluster, fit: Fit) -> list[Bind]:
             binds.append(Bind(pod, spot, text_map(annotations), cluster.surprises))
         undo.pop_all()
     for pod, spot in fit:
-        ledger.set_pod(pod, spot.node, spot.hold)
+        ledger.set_pod(pod, *spot)
         cluster.diagnoses.pop(pod.uid, None)
     cluster.queue.wake(Change.NEIGHBOURS)
     return binds
@@ -47,13 +49,33 @@ def is_valid(cluster: Cluster, bind: Bind) -> bool:
             if place.tentative or place.pod.uid == uid:
                 ledger.remove_pod(place.pod.uid)
         attempt = Attempt(ledger, pod, cluster.profiles[pod.scheduler_name])
-        return not pod.terminating and attempt.allows(bind.spot)
+        return not pod.terminating and attempt.allows(bind.spot) and _still_has(ledger, bind.spot)
     return False
+
+
+def _still_has(ledger: Ledger, spot: Spot) -> bool:
+    """Whether the very devices that were picked are there, and have gone to nobody else."""
+    devices = ledger.devices
+    return all(
+        each in devices.by_id and devices.takers[each].keys() <= {grant.claim, spot.hold}
+        for grant in spot.grants
+        if isinstance(grant, DeviceGrant) and not _is_written(ledger, grant)
+        for each in grant.allocation.taken
+    )
+
+
+def _is_written(ledger: Ledger, grant: DeviceGrant) -> bool:
+    claim = ledger.devices.claims.get(grant.claim)
+    return claim is not None and claim.status.allocation == grant.allocation
 
 
 def send_if_recorded(cluster: Cluster, gang: Gang) -> None:
     """Let a gang's binds go once its PodGroup says Binding, if enough of them are still right."""
-    if not gang.unsent or not (gang.record.binding_since or gang.established):
+    if (
+        not gang.unsent
+        or gang.awaits_volumes
+        or not (gang.record.binding_since or gang.established)
+    ):
         return
     unsent, gang.unsent = gang.unsent, []
     valid = {bind.pod.uid: bind for bind in unsent if is_valid(cluster, bind)}

@@ -8,6 +8,7 @@ from zlib import crc32
 import numpy as np
 
 from berth.api.pod import Pod
+from berth.ledger.grants import Grants
 from berth.ledger.holds import HoldKey
 from berth.ledger.ledger import Ledger
 from berth.ledger.table import Floats, Ints, Mask
@@ -26,6 +27,7 @@ class Spot(NamedTuple):
     node: str
     #: The hold that the pod draws on there, if any.
     hold: HoldKey | None = None
+    grants: Grants = ()
 
 
 class Attempt:
@@ -104,7 +106,19 @@ class Attempt:
             return None
         for plugin in self.profile.shortlisters:
             rows = plugin.shortlist(self.pod, self.view, rows)
-        return Spot(self.view.nodes.name_at(rows[self._winner(rows)]))
+        rows = self._least_wasteful(rows)
+        return self.spot_on(self.view.nodes.name_at(rows[self._winner(rows)]))
+
+    def spot_on(self, node: str, hold: HoldKey | None = None) -> Spot:
+        """With its volumes and devices picked. The pod must be allowed there."""
+        pod, view = self.pod, self.view
+        if not (pod.volumes or pod.device_claims):
+            return Spot(node, hold)
+        row, drawn_on = view.nodes.row_of[node], None if hold is None else view.holds.get(hold)
+        allotters = self.profile.allotters
+        return Spot(
+            node, hold, tuple(g for p in allotters for g in p.allot(pod, view, row, drawn_on))
+        )
 
     def allows(self, spot: Spot) -> bool:
         row = self.view.nodes.row_of.get(spot.node)
@@ -141,10 +155,25 @@ class Attempt:
         for plugin, run in filters:
             try:
                 for check in run(self.pod, self.view):
+                    if check.fatal:
+                        self._refuse_if_failed(check)
                     self.checks.append((plugin, check))
             except Refusal as refusal:
                 self.refusal = (plugin, refusal)
                 return
+
+    def _refuse_if_failed(self, check: Check) -> None:
+        if check.passes.all() or check.passes[self.passing(c for _, c in self.checks)].all():
+            return
+        why = check.reason
+        raise Refusal(why if isinstance(why, str) else next(iter(why())).reason, check.cause)
+
+    def _least_wasteful(self, rows: Ints) -> Ints:
+        for plugin in self.profile.packers:
+            if len(rows) > 1 and (waste := plugin.waste(self.pod, self.view, rows)) is not None:
+                favourites = _highest(self._rate(self.profile.wishes, self.pod, rows), len(rows))
+                rows = rows[waste <= waste[favourites].min()]
+        return rows
 
     def _rate(self, scorers: _Scorers, pod: Pod, rows: Ints) -> dict[str, Floats]:
         rated = {}
@@ -163,7 +192,7 @@ class Attempt:
         if len(rows) > 1:
             rows = rows[_highest(self._rate(self.profile.hold_scorers, self.pod, rows), len(rows))]
         hold = self.view.holds.at(rows[self._winner(self.view.holds.node_rows[rows])])
-        return Spot(hold.node, hold.key)
+        return self.spot_on(hold.node, hold.key)
 
     def _winner(self, rows: Ints) -> int:
         """The index, in `rows`, of the node with the highest total."""

@@ -17,10 +17,11 @@ from berth.api.reservation import SlotKey
 from berth.api.wire import Labels
 from berth.ledger.catalog import Controller, ControllerKey
 from berth.ledger.ledger import Ledger, Placement
-from berth.plugins.protocols import Change
+from berth.plugins.protocols import SCHEDULER_ERROR, Change
 from berth.scheduling.backing.book import Backing
 from berth.scheduling.changes import node_change, pod_change
-from berth.scheduling.diagnosis import SCHEDULER_ERROR, Diagnosis, claimed_node
+from berth.scheduling.claims import Claims
+from berth.scheduling.diagnosis import Diagnosis, claimed_node
 from berth.scheduling.gangs.book import Gangs
 from berth.scheduling.plan import Notice, Plan, Subject, Wait
 from berth.scheduling.profile import Profile
@@ -51,6 +52,7 @@ class Cluster:
         self.gangs = Gangs(*books, config.gangs)
         self.preemption = Preemption(self.ledger, self.promises, self.gangs, config.preemption)
         self.starvation = Starvation(self.ledger, self.queue, self.promises, config.starvation)
+        self.claims = Claims(self, config.volume_timeout)
         self.queue.on_remove = self._unit_left
         self.backing.on_news = lambda hold: self.reservations.mark_changed(hold.partition("/")[0])
         self.backing.is_leaving = lambda pod: self.promises.awaited_until(pod) is not None
@@ -146,6 +148,7 @@ class Cluster:
         key = str(gang.key) if gang else uid
         if gang is None and not self.is_assumed(uid):
             self.queue.add(LonePod(uid, pod.priority, pod, profile), retry=edited)
+        self.claims.see_pending(previous, pod)
         if previous is None:
             claimed = claimed_node(pod.condition.message) if pod.condition else ""
             if (node := pod.nominated_node or claimed) and not pod.gates:
@@ -230,6 +233,7 @@ class Cluster:
     def _drop_assumption(self, uid: str) -> str:
         """Return the key of the unit that the pod waits in again."""
         pod, assumed = self.pending[uid], self.ledger.placements[uid]
+        self.claims.stop_waiting(uid)
         self._unreserve(assumed)
         self._place(uid, None)
         if gang := self.gangs.of(uid):
@@ -245,7 +249,8 @@ class Cluster:
                 plugin.unreserve(assumed.pod, assumed.node)
 
     def _stop_waiting(self, uid: str, bound_to: str = "") -> None:
-        if self.pending.pop(uid, None):
+        if pod := self.pending.pop(uid, None):
+            self.claims.see_pending(pod, None)
             self.diagnoses.pop(uid, None)
             self.refused_on.pop(uid, None)
             self.promises.revoke_for_member(uid)

@@ -13,11 +13,11 @@ from collections.abc import Callable
 
 from berth.ledger.ledger import Placement
 from berth.ledger.view import View
-from berth.plugins.protocols import Change, Refusal
+from berth.plugins.protocols import SCHEDULER_ERROR, Change, Refusal
 from berth.scheduling.assuming import assume
 from berth.scheduling.changes import DEPARTURE
 from berth.scheduling.cluster import Cluster
-from berth.scheduling.diagnosis import SCHEDULER_ERROR, Diagnosis
+from berth.scheduling.diagnosis import Diagnosis
 from berth.scheduling.explaining import explain
 from berth.scheduling.gangs.placing import INCOMPLETE, GangPlacer
 from berth.scheduling.gangs.review import GangReview
@@ -48,6 +48,7 @@ class Cycle:
         for survivor in self._promises.give_up_evictions(now):
             if gang := self.cluster.gangs.of(survivor.uid):
                 self.cluster.gangs.enqueue(gang)
+        self.cluster.claims.sweep(now)
         while len(plan.binds) < max_binds and (unit := self._queue.take(now)):
             stuck = self._decide(unit, now)
             started, now = now, clock()
@@ -66,6 +67,8 @@ class Cycle:
                 promised = self.cluster.standing.offer(unit.pod, unit.profile) or promised
             stuck = self._reserve(unit, promised, now)
             if stuck and stuck.need:
+                if self.cluster.claims.release_misplaced(stuck.need, stuck.diagnosis):
+                    return Stuck(stuck.diagnosis._replace(preemption=""))
                 return self._make_room(unit.key, stuck, stuck.need, promised, now)
             self.cluster.starvation.forget(unit.key)
             return stuck
@@ -86,7 +89,7 @@ class Cycle:
         promised = list(promise.places.values()) if promise else []
         match unit:
             case LonePod() if promise and promise.standing:
-                return self.lone_pods.succeed(unit, promise.standing)
+                return self.lone_pods.succeed(unit, promise.standing, now)
             case LonePod():
                 return self.lone_pods.place(unit, now)
             case Slots():
@@ -112,6 +115,8 @@ class Cycle:
         if not members or gang.unsent:  # Its binds, once sent, bring it back.
             self._queue.remove(unit.key)
             return None
+        if cluster.claims.postpone_if_lacking(unit.key, members, now):
+            return None
         owned = frozenset().union(
             *(View(cluster.ledger, pod).owned for pod in members[:1] + members[-1:])
         )
@@ -132,9 +137,10 @@ class Cycle:
         book.set_rooms(gang, outcome.rooms)
         gang.diagnosis = None
         if gang.established or (gang.min_member == 1 and not outcome.rooms):
-            cluster.plan.binds += binds
+            for bind in binds:
+                cluster.claims.send([bind], now)
         else:
-            gang.unsent, gang.binding_since = binds, gang.binding_since or now
+            cluster.claims.send(binds, now, gang)
         self._queue.remove(unit.key)
         if len(binds) < len(members):
             book.enqueue(gang)

@@ -19,8 +19,6 @@ NEVER_PREEMPTS = "not eligible due to preemptionPolicy=Never."
 
 _CLAIM = "Room is being held for it, as it frees, on the node "
 
-SCHEDULER_ERROR = "SchedulerError"
-
 
 class Diagnosis(NamedTuple):
     #: For the `PodScheduled` condition.

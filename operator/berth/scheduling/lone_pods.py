@@ -35,6 +35,8 @@ class LonePods:
             self._queue.gate(pod.uid)
             return None
 
+        if cluster.claims.postpone_if_lacking(pod.uid, [pod], now):
+            return None
         view = View(self._ledger, pod)
         known = self._known_misfit(pod, view, profile)
         attempt = None if known else self._attempt(pod, view, profile)
@@ -51,28 +53,26 @@ class LonePods:
         if attempt and not spot:
             self._misfits[profile, profile.shape(pod), view.owned] = diagnose(attempt)
         if spot := spot or self._backfill(pod, profile, now):
-            cluster.plan.binds += assume(cluster, [(pod, spot)])
+            cluster.claims.send(assume(cluster, [(pod, spot)]), now)
             return None
         return self._stuck(
             unit, self._misfits[profile, profile.shape(pod), view.owned], bool(known)
         )
 
-    def succeed(self, unit: LonePod, standing: Pod) -> Stuck | None:
+    def succeed(self, unit: LonePod, standing: Pod, now: float) -> Stuck | None:
         """Take the room of the pod that stood as this one's reservation, once that has gone."""
         pod, spot = unit.pod, Spot(standing.node_name)
         if pod.terminating:
             self._queue.remove(pod.uid)
             return None
-        if standing.uid in self._ledger.placements or not Attempt(
-            self._ledger, pod, unit.profile
-        ).allows(spot):
+        attempt = Attempt(self._ledger, pod, unit.profile)
+        if standing.uid in self._ledger.placements or not attempt.allows(spot):
             message = f"Waiting for the pod {standing}, which stands as its reservation, to end."
             return self._stuck(unit, Diagnosis("WaitingForRoom", message), tried_in_vain=True)
-        (bind,) = assume(self._cluster, [(pod, spot)])
+        (bind,) = assume(self._cluster, [(pod, attempt.spot_on(spot.node))])
         taken = SlotKey(standing.uid, 0).annotation(standing.namespace, standing.name)
-        self._cluster.plan.binds.append(
-            bind._replace(annotations=bind.annotations | {ALLOCATED_ANNOTATION: taken})
-        )
+        annotations = bind.annotations | {ALLOCATED_ANNOTATION: taken}
+        self._cluster.claims.send([bind._replace(annotations=annotations)], now)
         return None
 
     def _known_misfit(self, pod: Pod, view: View, profile: Profile) -> bool:

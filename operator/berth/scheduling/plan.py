@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from berth.api.devices import ResourceClaim
 from berth.api.meta import GROUP, VERSION, Metadata
 from berth.api.pod import Pod
+from berth.api.storage import PersistentVolume, VolumeClaim
 from berth.scheduling.attempt import Spot
 from berth.scheduling.diagnosis import Diagnosis
 
@@ -17,6 +19,16 @@ class Bind(NamedTuple):
     annotations: dict[str, str]
     #: `Cluster.surprises` when this was decided.
     as_of: int
+
+
+class VolumeOrder(NamedTuple):
+    """Have the claim bound to that volume, or, if there is none, provisioned for the node."""
+
+    claim: VolumeClaim
+    volume: PersistentVolume | None
+    node: str
+    #: The UID of the pod that waits for it.
+    pod: str
 
 
 class Wait(NamedTuple):
@@ -68,6 +80,9 @@ class Notice(NamedTuple):
 @dataclass(slots=True)
 class Plan:
     binds: list[Bind] = field(default_factory=list)
+    volume_orders: list[VolumeOrder] = field(default_factory=list)
+    #: Claims whose devices are to be given back.
+    deallocations: list[ResourceClaim] = field(default_factory=list)
     evictions: list[Eviction] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
     #: The UIDs of waiting pods whose status may no longer say what their diagnosis does.

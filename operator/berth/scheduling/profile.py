@@ -11,8 +11,10 @@ from berth.api.pod import Pod
 from berth.api.wire import describe
 from berth.errors import BerthError
 from berth.plugins import hooks, protocols
+from berth.plugins.packing import Packing
 from berth.plugins.protocols import Plugin
 from berth.plugins.registry import BUILT_IN, ESSENTIAL, load_plugin
+from berth.plugins.resources_fit import NodeResourcesFit
 
 # The engine itself reads these, to match owners and to explain a failure.
 _ALWAYS_READ = {"namespace", "labels", "owner_references", "priority", "may_preempt"}
@@ -35,10 +37,13 @@ class Profile:
         self.filters = [(each, each.filter) for each in having(protocols.Filter)]
         self.limiters: list[protocols.Limiter] = having(protocols.Limiter)
         self.shortlisters: list[protocols.Shortlister] = having(protocols.Shortlister)
+        self.packers: list[protocols.Packer] = having(protocols.Packer)
         self.score_transformers: list[protocols.ScoreTransformer] = having(
             protocols.ScoreTransformer
         )
         self.scorers = [(p, p.score) for p in having(protocols.Scorer) if self.weights[p]]
+        self.wishes = [each for each in self.scorers if each[0].is_a_wish]
+        self.allotters: list[protocols.Allotter] = having(protocols.Allotter)
         self.normalisers: dict[Plugin, protocols.Normaliser] = {
             p: p for p in having(protocols.Normaliser)
         }
@@ -71,6 +76,9 @@ def _load(settings: ProfileSettings) -> dict[Plugin, int]:
     """Return each enabled plugin with its weight. Those of other packages come last."""
     kinds = {kind.name: kind for kind in BUILT_IN}
     kinds |= {name: load_plugin(name) for name in settings.plugins if name not in kinds}
+    fit = settings.plugins.get(NodeResourcesFit.name, PluginSettings())
+    if "scoringStrategy" in fit.args and Packing.name not in settings.plugins:
+        del kinds[Packing.name]  # Whoever chooses a strategy means it for accelerators too.
     weights = {}
     for name, kind in kinds.items():
         chosen = settings.plugins.get(name, PluginSettings())

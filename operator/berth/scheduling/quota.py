@@ -4,9 +4,10 @@ The API server counts real pods. It cannot see holds, so their unused part is ad
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
 from berth.api.admission import Admission, ResourceQuota
+from berth.api.devices import MAX_DEVICES_PER_CLAIM, ResourceClaim
 from berth.api.quantity import CPU, MEMORY, PODS, format_amount, parse_milli, to_resources
 from berth.api.selectors import Requirement
 from berth.api.wire import Labels
@@ -20,6 +21,20 @@ Usage = Counter[str]
 def usage_of(requests: Mapping[str, int], limits: Mapping[str, int]) -> Usage:
     parts = {"requests": requests, "limits": limits}
     return +Counter({f"{p}.{name}": n for p, each in parts.items() for name, n in each.items()})
+
+
+def device_usage(claims: Iterable[ResourceClaim]) -> Usage:
+    """As the API server counts: for each class, the most that a request could come to."""
+    usage: Usage = Counter()
+    for request in (each for claim in claims for each in claim.spec.devices.requests):
+        most: Usage = Counter()
+        for _, ask in request.alternatives:
+            count = MAX_DEVICES_PER_CLAIM if ask.allocation_mode == "All" else ask.count
+            most |= Counter(
+                {f"requests.{ask.device_class_name}.deviceclass.resource.k8s.io/devices": count}
+            )
+        usage += most
+    return usage
 
 
 class Quotas:

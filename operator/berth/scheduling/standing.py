@@ -8,9 +8,9 @@ from berth.api.pod import STANDING_LABEL, Pod
 from berth.api.reservation import STANDING_OWNERS_ANNOTATION
 from berth.api.wire import describe
 from berth.ledger.ledger import Ledger, Placement
-from berth.scheduling.attempt import Attempt, Spot
 from berth.scheduling.profile import Profile
 from berth.scheduling.reservations.owners import ReservationOwners
+from berth.scheduling.room.planning import fit_again
 from berth.scheduling.room.promises import Kind, Promise, Promises
 
 _OWNERS = TypeAdapter(list[Owner])
@@ -57,11 +57,11 @@ class StandingPods:
             is_taken = uid in self._promises.doomed or uid in self._promises.spared
             if is_taken or not owners.include(pod, ledger.catalog):
                 continue
-            standing, node, _, _ = ledger.placements[uid]
+            standing, node, *_ = ledger.placements[uid]
             with ledger.trial():
                 ledger.remove_pod(uid)
-                fits = Attempt(ledger, pod, profile).allows(Spot(node))
-            if fits:
                 places = {pod.uid: Placement(pod, node)}
+                fits = fit_again(ledger, profile, places)
+            if fits:
                 return Promise(pod.uid, pod.priority, Kind.PREEMPTION, places, [standing], standing)
         return None

@@ -78,26 +78,31 @@ def _as_promised(ledger: Ledger, request: Request) -> Fit | None:
     if len(fit) < request.need:
         return None
     with ledger.trial():
-        if enter_if_allowed(ledger, request, fit):
+        if entered := enter_if_allowed(ledger, request, fit):
             ledger.commit()
-            return fit
-    return None
+        return entered
 
 
-def enter_if_allowed(ledger: Ledger, request: Request, fit: Fit) -> bool:
-    """Whether the members pass every filter in these spots, entered in order. Call in a fork."""
+def enter_if_allowed(ledger: Ledger, request: Request, fit: Fit) -> Fit | None:
+    """Enter the members in order, if each passes every filter in its spot. Call in a fork.
+
+    Their volumes and devices are picked afresh.
+    """
+    entered = []
     for pod, spot in fit:
-        if not Attempt(ledger, pod, request.profile).allows(spot):
-            return False
-        _put(ledger, request, pod, spot)
-    return True
+        attempt = Attempt(ledger, pod, request.profile)
+        if not attempt.allows(spot):
+            return None
+        entered.append((pod, attempt.spot_on(spot.node, spot.hold)))
+        _put(ledger, request, *entered[-1])
+    return entered
 
 
 def _put(ledger: Ledger, request: Request, pod: Pod, spot: Spot) -> None:
     if request.put:
         request.put(pod, spot)
     else:
-        ledger.set_pod(pod, spot.node, spot.hold)
+        ledger.set_pod(pod, *spot)
 
 
 def avoiding(ledger: Ledger, names: Collection[str]) -> Floats | None:
@@ -252,7 +257,7 @@ class Packer:
     def _twins(self, row: int, pods: list[Pod]) -> Ints:
         """The nodes that are no different from this one, as far as the bound and room can tell."""
         nodes = self._ledger.nodes
-        if any(pod.terms or pod.spread or pod.ports for pod in pods):
+        if any(p.terms or p.spread or p.ports or p.volumes or p.device_claims for p in pods):
             return np.array([row])
         resources = {name for pod in pods for name in pod.requests}
         columns = [*(nodes.free[name] for name in resources), *(s.copies for s in self._shapes)]

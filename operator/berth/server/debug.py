@@ -112,7 +112,7 @@ class Debugger:
                         "requests": format_each(pod.requests),
                         "ports": [port._asdict() for port in pod.ports],
                     }
-                    for pod, _, _, tentative in placements
+                    for pod, _, _, _, tentative in placements
                 ],
                 "reservations": holds,
             }

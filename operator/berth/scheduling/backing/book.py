@@ -22,7 +22,14 @@ from berth.api.wire import EMPTY
 from berth.ledger.holds import Hold
 from berth.ledger.ledger import Ledger
 from berth.scheduling.backing.placeholders import Placeholders, Trouble, hold_of, is_admitted
-from berth.scheduling.backing.wants import fit_beside, possible, want_for, wants_on
+from berth.scheduling.backing.shadows import Shadows
+from berth.scheduling.backing.wants import (
+    fit_beside,
+    is_about_to_arrive,
+    possible,
+    want_for,
+    wants_on,
+)
 
 # After this many rejections by a kubelet, a slot is moved to another node.
 _HOPELESS = 2
@@ -50,6 +57,7 @@ class Backing:
         """While not `enabled`, it only clears away what an earlier Berth left."""
         self._ledger, self._names, self.settings, self.enabled = ledger, names, settings, enabled
         self.placeholders = Placeholders(self._news)
+        self.shadows = Shadows(names, lambda hold: self.on_news(hold), enabled=enabled)
         #: The nodes on which the watch shows a guard of ours.
         self.guarded: set[str] = set()
         #: The nodes on which it has shown one go.
@@ -125,10 +133,11 @@ class Backing:
     # For Reservations' status.
 
     def is_secured(self, hold: Hold) -> bool:
-        """Whether a kubelet has admitted its placeholder, or it needs none."""
+        """Whether its placeholder is admitted and its devices are claimed, where need be."""
         want = want_for(self._ledger, hold, self._names) if self.enabled else None
         present = self.placeholders.at(hold.node)
-        return want is None or any(want.is_met_by(each) and is_admitted(each) for each in present)
+        is_backed = want is None or any(want.is_met_by(p) and is_admitted(p) for p in present)
+        return is_backed and self.shadows.cover(hold)
 
     def trouble(self, node: str, hold: str) -> Trouble | None:
         return self.placeholders.troubles.get(node, {}).get(hold)
@@ -167,7 +176,7 @@ class Backing:
         if self.enabled and node:
             staying = [each for each in present if each not in work.surplus]
             work.missing = possible(self._ledger, node, staying, work.missing)
-            is_arriving = any(each.is_assumed for each in self._ledger.pods_on(site))
+            is_arriving = any(map(is_about_to_arrive, self._ledger.pods_on(site)))
             has_successor = bool(work.missing) or is_backing_off or is_arriving
             is_handing_over = bool(work.surplus) or is_guarded or site in self.guarded
             awaited_until = self._await_departures(site, now)
@@ -198,7 +207,7 @@ class Backing:
         is_promised = any(place.tentative for place in places)
         leaving = {
             pod.uid: seen.get(pod.uid, now)
-            for pod, _, hold, _ in places
+            for pod, _, hold, *_ in places
             if pod.is_bound and self.is_leaving(pod)
             if is_promised or self._ledger.holds.get(hold) or self.is_kept_for_gang(pod)
         }

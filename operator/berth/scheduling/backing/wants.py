@@ -11,7 +11,7 @@ from berth.api.quantity import PODS, total_of, without_pods
 from berth.api.reservation import SlotKey
 from berth.api.taints import CORDON, untolerated
 from berth.ledger.holds import Hold, unused
-from berth.ledger.ledger import Ledger
+from berth.ledger.ledger import Ledger, Placement
 from berth.scheduling.backing.placeholders import hold_of
 
 
@@ -19,7 +19,7 @@ def wants_on(ledger: Ledger, node: Node, present: list[Pod], names: Collection[s
     """`names` are the scheduler names that this Berth serves."""
     places = ledger.pods_on(node.name)
     pods = _occupants(ledger, node)
-    is_arriving = any(place.is_assumed for place in places)
+    is_arriving = any(map(is_about_to_arrive, places))
     holds = filter(None, map(ledger.holds.get, ledger.holds.keys_on(node.name)))
     wishes = [want for hold in holds if (want := want_for(ledger, hold, names))]
     wishes += (_want_for_promised(place.pod, node, names) for place in places if place.tentative)
@@ -45,6 +45,7 @@ def want_for(ledger: Ledger, hold: Hold, names: Collection[str]) -> Want | None:
     if like.scheduler_name not in ("", *names):
         return None
     drawing = [ledger.placements[uid] for uid in ledger.consumers(hold.key, hold.node)]
+    drawing = [each for each in drawing if not each.awaits_volumes]
     if hold.single_use and any(place.is_assumed for place in drawing):
         return None  # It is about to be spent, and the guard has it until then.
     requests = without_pods(unused(like.requests, total_of(each.pod.requests for each in drawing)))
@@ -85,9 +86,18 @@ def possible(ledger: Ledger, node: Node, staying: list[Pod], missing: list[Want]
     return found
 
 
+def is_about_to_arrive(place: Placement) -> bool:
+    """A pod may wait minutes for its volumes. Its placeholder stays until then."""
+    return place.is_assumed and not place.awaits_volumes
+
+
 def _occupants(ledger: Ledger, node: Node) -> list[Pod]:
     """Bound or assumed, and not merely promised."""
-    return [each.pod for each in ledger.pods_on(node.name) if not each.tentative]
+    return [
+        each.pod
+        for each in ledger.pods_on(node.name)
+        if not (each.tentative or each.awaits_volumes)
+    ]
 
 
 def _room(node: Node, pods: list[Pod]) -> Counter[str]:

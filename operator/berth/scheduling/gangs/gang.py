@@ -66,6 +66,8 @@ class Gang:
     timed_out: bool = False
     #: Assumed, and held back until the stored object says that binding has begun.
     unsent: list[Bind] = field(default_factory=list)
+    #: They are held back for their volumes first.
+    awaits_volumes: bool = False
     rooms: list[Room] = field(default_factory=list)
     #: Why its pending members wait.
     diagnosis: Diagnosis | None = None

@@ -42,6 +42,8 @@ class GangReview:
             self._book.enqueue(gang)
         self._finish_preemption()
         due = [self._watch_timeout()]
+        if gang.unsent and not (gang.awaits_volumes or gang.established):
+            gang.binding_since = gang.binding_since or self._now
         send_if_recorded(self._cluster, gang)
         due += [self._watch_binding(), self._trim_rooms()]
         return min((moment for moment in due if moment is not None), default=None)
@@ -101,7 +103,7 @@ class GangReview:
         gang, now = self._gang, self._now
         if gang.binding_since is None:
             return None
-        if gang.unsent:
+        if gang.unsent and not gang.awaits_volumes:
             if now < (give_up_at := gang.binding_since + RECORDING_PATIENCE):
                 return give_up_at
             self._give_back("The PodGroup's status could not be written.")
@@ -172,7 +174,7 @@ class GangReview:
         return min((room.until for room in gang.rooms), default=None)
 
     def _give_back(self, why: str) -> None:
-        unsent, self._gang.unsent = self._gang.unsent, []
+        unsent, self._gang.unsent, self._gang.awaits_volumes = self._gang.unsent, [], False
         for bind in unsent:
             self._cluster.bind_failed(bind.pod.uid, why, self._now)
 

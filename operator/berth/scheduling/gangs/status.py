@@ -8,6 +8,7 @@ from berth.api.pod_group import (
     PodGroupStatus,
     Record,
 )
+from berth.scheduling.claims import WAITING_FOR_VOLUMES
 from berth.scheduling.conditions import Verdict, conditions
 from berth.scheduling.gangs.book import Gangs
 from berth.scheduling.gangs.gang import Gang
@@ -65,6 +66,8 @@ def verdict(book: Gangs, gang: Gang) -> Verdict:
     if diagnosis and diagnosis.reason != INCOMPLETE:
         partly = f"{have} of {least} members are bound. " if have else ""
         return Verdict(False, diagnosis.reason, partly + diagnosis.summary)
+    if gang.awaits_volumes:
+        return Verdict(False, WAITING_FOR_VOLUMES, "The members fit, and wait for their volumes")
     if phase is GroupPhase.BINDING:
         return Verdict(False, "Binding", "The members fit, and are being bound")
     exist = have + len(book.waiting(gang)) + len(book.assumed(gang))

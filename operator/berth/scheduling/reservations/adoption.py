@@ -15,7 +15,7 @@ def adoptable(ledger: Ledger, terms: Terms) -> list[list[Pod]]:
     """Sets of pods that one slot could take over, each set on one node, the fullest first."""
     by_node: defaultdict[str, list[Pod]] = defaultdict(list)
     home, reaches_out = terms.owners.home, terms.owners.known_as is not None
-    for pod, node, hold, _ in ledger.placements.values():
+    for pod, node, hold, *_ in ledger.placements.values():
         if (
             (pod.namespace == home or reaches_out)
             and pod.is_bound

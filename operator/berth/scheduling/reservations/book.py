@@ -7,14 +7,15 @@ and a kill between the two steps strands no consumer.
 
 from collections.abc import Iterable, Mapping
 
+from berth.api.claims import ClaimKey
 from berth.api.config import ReservationSettings
-from berth.api.demand import ports_clash
 from berth.api.pod import Pod
 from berth.api.quantity import total_of
 from berth.api.reservation import ALLOCATED_ANNOTATION, ReservationManifest, SlotKey, SlotState
 from berth.api.wire import describe
 from berth.ledger.holds import Hold, HoldKey, Owners, unused
 from berth.ledger.ledger import Ledger
+from berth.ledger.tally import Tally
 from berth.plugins.protocols import Change
 from berth.scheduling.backing.asking import asks_of
 from berth.scheduling.backing.book import Backing
@@ -23,8 +24,9 @@ from berth.scheduling.changes import DEPARTURE
 from berth.scheduling.diagnosis import Diagnosis
 from berth.scheduling.profile import Profile
 from berth.scheduling.queue import Queue
-from berth.scheduling.quota import Quotas, usage_of
+from berth.scheduling.quota import Quotas, device_usage, usage_of
 from berth.scheduling.reservations.booking import Booking, Slot
+from berth.scheduling.reservations.robbery import is_robbed
 from berth.scheduling.reservations.terms import Terms
 from berth.scheduling.room.promises import Kind, Promise, Promises
 from berth.scheduling.units import Slots
@@ -58,6 +60,7 @@ class Reservations:
         self._awaited: dict[Owners, dict[str, float]] = {}
         self._adopted: dict[str, SlotKey] = {}
         self._by_controller: set[str] = set()
+        self._naming: Tally[ClaimKey, str] = Tally()
 
     def mark_changed(self, uid: str, *, review: bool = True) -> None:
         self._changed[uid] = review or self._changed.get(uid, False)
@@ -115,6 +118,11 @@ class Reservations:
                 self._read_spec(booking)
                 self._follow_record(booking, resync=True)
                 self.enqueue(booking, retry=True)
+
+    def claim_changed(self, claim: ClaimKey) -> None:
+        """Slots that wait for a node may be waiting for this claim."""
+        for uid in self._naming[claim]:
+            self._queue.nudge(uid)
 
     def hold_of(self, pod: Pod) -> SlotKey | None:
         """The slot that a bound pod draws on.
@@ -210,21 +218,13 @@ class Reservations:
         used = total_of(pod.requests for pod in consumers)
         limits = {} if consumers else terms.template.limits
         usage = usage_of(unused(terms.stand_in.requests, used), limits)
+        if slot.devices and not consumers:
+            usage += device_usage(self.ledger.devices.claims_of(terms.stand_in))
         self.quotas.charge(slot.key, terms.stand_in.namespace, terms.template.scopes, usage)
 
     def is_robbed(self, slot: Slot | None) -> bool:
-        """Whether pods that Berth did not place have a part of the slot's room, or a port."""
-        nodes, hold = self.ledger.nodes, slot and self.ledger.holds.get(slot.key)
-        if not hold:
-            return False
-        row, like = nodes.row_of[hold.node], hold.stand_in
-        if any(nodes.free[name][row] < -nodes.tentative[name][row] for name in like.requests):
-            return True
-        others = self.ledger.pods_on(hold.node) if like.ports else ()
-        return any(
-            p.hold != hold.key and not p.tentative and ports_clash(p.pod.ports, like.ports)
-            for p in others
-        )
+        hold = self.ledger.holds.get(slot.key) if slot else None
+        return hold is not None and is_robbed(self.ledger, hold)
 
     def start_over(self, booking: Booking, slots: list[Slot]) -> None:
         """Give up slots that were never secured. They are placed again, all or none."""
@@ -286,13 +286,19 @@ class Reservations:
             return
         if booking.terms and booking.terms.owners != terms.owners:
             self._stop_awaiting(booking)
+        self._index_claims(booking, -1)
         booking.terms, booking.fault = terms, terms.fault
+        self._index_claims(booking, 1)
         self._by_controller.discard(booking.uid)
         if terms.owners.by_controller:
             self._by_controller.add(booking.uid)
         booking.diagnosis = None
         for _ in range(terms.spec.replicas - len(booking.staying()) if booking.ours else 0):
             booking.add_slot()
+
+    def _index_claims(self, booking: Booking, sign: int) -> None:
+        for claim in booking.terms.stand_in.claim_keys if booking.terms else ():
+            self._naming.add(claim, booking.uid, sign)
 
     def _follow_record(self, booking: Booking, *, resync: bool) -> None:
         recorded = {s.id: s.node_name for s in booking.stored.slots if s.state is SlotState.HELD}
@@ -315,7 +321,7 @@ class Reservations:
         booking.available_since = booking.diagnosis = None
         for slot in booking.slots.values():
             self._release(slot)
-            slot.node, slot.adopted = None, ()
+            slot.node, slot.adopted, slot.devices = None, (), ()
 
     def _close(self, uid: str) -> None:
         self.mark_changed(uid)
@@ -323,6 +329,7 @@ class Reservations:
             self._queue.remove(uid)
             self.backing.ask(asking_site(uid), [])
             self._by_controller.discard(uid)
+            self._index_claims(booking, -1)
             self._stop_awaiting(booking)
             for slot in booking.slots.values():
                 self._release(slot)
@@ -339,6 +346,7 @@ class Reservations:
         previous = self.ledger.holds.get(key)
         if hold == previous:
             return
+        self.backing.shadows.follow(previous, hold)
         if hold:
             self.ledger.set_hold(hold)
             looks_the_same = previous is not None and previous.stand_in == hold.stand_in

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from berth.api.devices import DeviceId
 from berth.api.meta import parse_timestamp
 from berth.api.pod import Pod
 from berth.api.quantity import PODS, Resources, parse_each, to_resources
@@ -38,6 +39,7 @@ class Slot:
     #: The UIDs of the running pods that it was laid over. They do not spend it.
     adopted: tuple[str, ...] = ()
     annotations: Labels = EMPTY
+    devices: tuple[DeviceId, ...] = ()
 
     @property
     def uid(self) -> str:
@@ -82,6 +84,7 @@ class Booking:
                 lost=each.state is SlotState.LOST,
                 adopted=tuple(each.adopted or ()),
                 annotations=FrozenMap(each.annotations or {}),
+                devices=tuple(DeviceId(d.driver, d.pool, d.device) for d in each.devices or ()),
             )
         return booking
 
@@ -134,9 +137,8 @@ class Booking:
         if self.terms is None:  # The spec cannot be read, so the status says what is held.
             meta = self.manifest.metadata
             room = blank_stand_in(meta.namespace, meta.name, self.size or EMPTY)
-            return Hold(
-                slot.key, node, room, Nobody(), Offer(f"{meta.namespace}/{meta.name}"), open=False
-            )
+            offer = Offer(f"{meta.namespace}/{meta.name}")
+            return Hold(slot.key, node, room, Nobody(), offer, open=False, devices=slot.devices)
         closing = self.expired or slot.leaving or self.terminating
         return Hold(
             slot.key,
@@ -147,4 +149,5 @@ class Booking:
             single_use=self.terms.spec.allocate_once,
             open=self.ours and slot.recorded_node == node and not closing,
             annotations=slot.annotations,
+            devices=slot.devices,
         )

@@ -6,6 +6,7 @@ that comes back is of use; unless the whole topology domain is gone, and all mus
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from berth.api.meta import parse_timestamp
@@ -13,12 +14,13 @@ from berth.api.pod import Pod
 from berth.api.quantity import total_of
 from berth.api.reservation import ADOPTION_REQUIRED_LABEL
 from berth.api.wire import FrozenMap, text_map
+from berth.ledger.grants import devices_in
 from berth.ledger.ledger import Placement
 from berth.plugins.protocols import Change
 from berth.scheduling.attempt import Attempt, Spot
 from berth.scheduling.changes import DEPARTURE
 from berth.scheduling.diagnosis import Diagnosis
-from berth.scheduling.quota import QUOTA_EXCEEDED, usage_of
+from berth.scheduling.quota import QUOTA_EXCEEDED, device_usage, usage_of
 from berth.scheduling.reservations.adoption import adoptable
 from berth.scheduling.reservations.book import Reservations
 from berth.scheduling.reservations.booking import Booking, Slot
@@ -78,6 +80,8 @@ class SlotPlacer:
                     has_room = any(slot.moving for slot in slots)
                     return Stuck(found.diagnosis) if has_room else found
                 nodes |= found
+            holds = {slot: ledger.holds.get(slot.key) for slot in nodes}
+            devices = {slot: hold.devices for slot, hold in holds.items() if hold}
             notes = {slot: self._annotations(node) for slot, node in nodes.items()}
         # The trial is over. The book itself enters the holds, as it does after a restart.
         placed = []
@@ -87,7 +91,7 @@ class SlotPlacer:
                 old.leaving, slot = True, booking.add_slot()
                 placed.append(old)
             slot.node, slot.lost, slot.annotations = node, False, notes[old]
-            slot.waiting_on, slot.secured = None, False
+            slot.waiting_on, slot.secured, slot.devices = None, False, devices[old]
             slot.adopted = tuple(pod.uid for pod in adopted.get(old, ()))
             placed.append(slot)
         self._pinned += nodes.values()
@@ -106,7 +110,8 @@ class SlotPlacer:
         slot_of = {slot.uid: slot for slot in slots}
 
         def put(pod: Pod, spot: Spot) -> None:
-            self._ledger.set_hold(booking.hold(slot_of[pod.uid], spot.node))
+            hold = booking.hold(slot_of[pod.uid], spot.node)
+            self._ledger.set_hold(replace(hold, devices=devices_in(spot.grants)))
 
         members = list(map(booking.member, slots))
         request = Request(
@@ -157,12 +162,14 @@ class SlotPlacer:
         home = self._pinned[:1]
         for pods in self._adoptable:
             slot, node = slots[len(adopted)], pods[0].node_name
+            claiming = pods if self._terms.stand_in.device_claims else ()
+            devices = tuple(each for pod in claiming for each in ledger.devices.taken_by(pod))
             with ledger.trial():
                 for pod in pods:
                     ledger.remove_pod(pod.uid)
                 fits = Attempt(ledger, self._terms.stand_in, self._profile).allows(Spot(node))
                 if fits and self._share_required_labels([*home, node]):
-                    ledger.set_hold(self._booking.hold(slot, node))
+                    ledger.set_hold(replace(self._booking.hold(slot, node), devices=devices))
                     for pod in pods:
                         ledger.set_pod(pod, node, slot.key)
                     ledger.commit()
@@ -188,12 +195,16 @@ class SlotPlacer:
             [p] for p in self._waiting if p.namespace == namespace and owners.include(p, catalog)
         )
         one = usage_of(template.stand_in.requests, template.limits)
+        devices = self._ledger.devices
+        one += device_usage(devices.claims_of(template.stand_in))
         wanted, credit = Counter[str](), Counter[str]()
         for slot in slots:
             if not slot.moving:  # That one is counted as held already.
                 wanted += one
                 if pods := adopted.get(slot) or next(waiting, []):
-                    credit += one & usage_of(total_of(p.requests for p in pods), template.limits)
+                    theirs = usage_of(total_of(p.requests for p in pods), template.limits)
+                    theirs += device_usage(c for p in pods for c in devices.claims_of(p))
+                    credit += one & theirs
         return quotas.unspecified(namespace, template.scopes, one) or quotas.refusal(
             namespace, template.scopes, wanted, credit
         )

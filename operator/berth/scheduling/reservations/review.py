@@ -1,6 +1,7 @@
 """What time and the nodes do to a Reservation: it expires, or its slots are lost or stranded."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,7 +52,10 @@ def _look_at_nodes(book: Reservations, booking: Booking, now: float) -> list[flo
     if not slots or booking.terms is None:
         return []
     profile = book.profiles[booking.manifest.scheduler_name]
-    attempt = Attempt(ledger, booking.terms.stand_in, profile)
+    # A slot keeps its node whatever becomes of the claims that its template names.
+    attempt = Attempt(
+        ledger, replace(booking.terms.stand_in, volumes=None, device_claims=()), profile
+    )
     usable, checked = attempt.passing_static(), attempt.checked_requests()
     for name, amount in checked.items():  # Its GPUs may have failed.
         usable &= ledger.nodes.allocatable[name] >= amount
@@ -67,7 +71,7 @@ def _look_at_nodes(book: Reservations, booking: Booking, now: float) -> list[flo
         if is_hopeless := book.backing.is_hopeless(slot.node, slot.uid):
             booking.avoid.add(slot.node)
         # Only the slots that the columns make suspect are looked at one by one.
-        is_robbed = (suspect[row] or has_ports) and book.is_robbed(slot)
+        is_robbed = (suspect[row] or has_ports or bool(slot.devices)) and book.is_robbed(slot)
         if usable[row] and not is_hopeless and not is_robbed:
             slot.stranded_since, slot.moving = None, False
         elif not slot.secured:

@@ -5,6 +5,7 @@ from berth.api.quantity import format_each, total_of
 from berth.api.reservation import (
     MAX_LISTED_OWNERS,
     Consumer,
+    HeldDevice,
     Phase,
     ReservationStatus,
     SlotState,
@@ -88,6 +89,7 @@ def _slot(booking: Booking, slot: Slot) -> SlotStatus:
         id=slot.key.slot,
         node_name=slot.node or slot.waiting_on,
         state=state,
+        devices=[HeldDevice(driver=d, pool=p, device=name) for d, p, name in slot.devices] or None,
         adopted=list(slot.adopted) or None,
         annotations=dict(slot.annotations) or None,
     )
@@ -139,7 +141,7 @@ def _ready(
         if robbed := next(filter(book.is_robbed, stranded), None):
             reason, what = (
                 "RoomTaken",
-                f"Node {robbed.node} no longer has the room or a host port that was reserved",
+                f"Node {robbed.node} no longer has the room, device or host port reserved",
             )
         else:
             reason, what = (
@@ -153,6 +155,9 @@ def _ready(
 
 
 def _trouble(book: Reservations, slots: list[Slot]) -> str:
+    for slot in slots if book.backing.shadows.troubles else ():
+        if why := book.backing.shadows.troubles.get(slot.uid):
+            return f"The devices of the slot on {slot.node} are open to other schedulers: {why}"
     for slot in slots if book.backing.placeholders.troubles else ():
         if trouble := book.backing.trouble(slot.node or "", slot.uid):
             return f"The slot on {slot.node} is open to other schedulers: {trouble.why}"

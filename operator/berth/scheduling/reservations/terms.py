@@ -73,6 +73,8 @@ class Terms(NamedTuple):
             unschedulable=spec.unschedulable,
             order=_order(meta),
             restricted=_restricted(spec, template, spec.restricted_resources or chosen),
+            only_its_devices=spec.allocate_policy == "Restricted"
+            and bool(template.stand_in.device_claims),
         )
         owners = ReservationOwners.of(meta, spec.owners)
         return cls(spec, template, owners, offer, next(filter(None, faults), ""))

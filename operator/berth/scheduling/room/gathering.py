@@ -26,9 +26,10 @@ def gather(
             attempt = Attempt(ledger, pod, need.request.profile)
             old = Spot(before[pod.uid].node) if pod.uid in before else None
             is_still_good = old and attempt.allows(old) and ranks[nodes.row_of[old.node]] == 0
-            if not (spot := old if is_still_good else attempt.best(ranks)):
+            spot = attempt.spot_on(old.node) if old and is_still_good else attempt.best(ranks)
+            if not spot:
                 break
-            ledger.set_pod(pod, spot.node)
-            promise.places[pod.uid] = Placement(pod, spot.node)
+            ledger.set_pod(pod, *spot)
+            promise.places[pod.uid] = Placement(pod, *spot)
     first = min((born[nodes.row_of[each.node]] for each in promise.places.values()), default=0)
     return (promise, first + patience) if now < first + patience else None

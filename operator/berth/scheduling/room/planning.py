@@ -1,6 +1,6 @@
 """Plans where a whole unit would go once some pods had gone. It leaves the ledger as it was."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -57,10 +57,15 @@ def plan_room(ledger: Ledger, request: Request, new_toll: Callable[[], Toll]) ->
     return best
 
 
-def would_fit(ledger: Ledger, profile: Profile, places: Iterable[Placement]) -> bool:
-    """Whether the members fit in these places, entered in order. Call in a fork."""
-    fit = [(each.pod, Spot(each.node, each.hold)) for each in places]
-    return enter_if_allowed(ledger, Request((), 0, profile), fit)
+def fit_again(ledger: Ledger, profile: Profile, places: dict[str, Placement]) -> bool:
+    """Whether the members fit in these places, entered in order. Call in a fork.
+
+    If they do, `places` gets the volumes and devices that they would have now.
+    """
+    fit = [(each.pod, Spot(each.node, each.hold)) for each in places.values()]
+    entered = enter_if_allowed(ledger, Request((), 0, profile), fit)
+    places |= {pod.uid: Placement(pod, *spot) for pod, spot in entered or ()}
+    return entered is not None
 
 
 class _SecondLook:
@@ -89,7 +94,7 @@ class _SecondLook:
         with self._ledger.trial():
             for uid in self._places:
                 self._ledger.remove_pod(uid)
-            return would_fit(self._ledger, self._profile, self._places.values())
+            return fit_again(self._ledger, self._profile, dict(self._places))
 
     def reprieve(self, toll: Toll) -> list[Placement]:
         """Return the victims that are still needed. A gang that is broken goes whole."""
@@ -104,9 +109,12 @@ class _SecondLook:
             for place in displaced:
                 ledger.remove_pod(place.pod.uid)
             ledger.set_pod(*victim)
-            for pod, node, hold, _ in displaced:
-                attempt, spot = Attempt(ledger, pod, self._profile), Spot(node, hold)
-                if not (found := spot if attempt.allows(spot) else attempt.best(self._ranks)):
+            for pod, node, hold, *_ in displaced:
+                attempt = Attempt(ledger, pod, self._profile)
+                stays = attempt.allows(Spot(node, hold))
+                if not (
+                    found := attempt.spot_on(node, hold) if stays else attempt.best(self._ranks)
+                ):
                     break
                 ledger.set_pod(pod, *found)
                 places[pod.uid] = Placement(pod, *found)

@@ -11,7 +11,7 @@ from berth.api.pod_group import GroupKey, group_of
 from berth.api.quantity import PODS
 from berth.ledger.ledger import Ledger
 from berth.scheduling.plan import Eviction
-from berth.scheduling.room.planning import plan_room, would_fit
+from berth.scheduling.room.planning import fit_again, plan_room
 from berth.scheduling.room.promises import Kind, Promise, Promises
 from berth.scheduling.room.tolls import Band, Evicting
 from berth.scheduling.units import Need
@@ -53,6 +53,7 @@ class Preemption:
                 rooms = self._gangs.lift_rooms_below(need.priority, need.group)
                 if not (outranked or rooms or has_victims):
                     return None
+                ledger.free_devices_of_ended_pods()
                 band_of = self._gangs.bands()
                 plan = plan_room(ledger, need.request, lambda: self._toll(need, band_of, now))
         finally:
@@ -81,13 +82,14 @@ class Preemption:
             return False  # What a gang can spare may have changed, so choose again before evicting.
         with ledger.trial():
             self._gangs.lift_rooms_below(-sys.maxsize, need.group)
+            ledger.free_devices_of_ended_pods()
             for victim in promise.victims:
                 ledger.remove_pod(victim.uid)
             for node in {place.node for place in promise.places.values()}:
                 for place in ledger.pods_on(node):
                     if toll.is_leaving(place.pod):
                         ledger.remove_pod(place.pod.uid)
-            return would_fit(ledger, need.request.profile, promise.places.values())
+            return fit_again(ledger, need.request.profile, promise.places)
 
     def evict_if_recorded(self, promise: Promise, need: Need, now: float) -> Eviction | None:
         members = promise.places.values()

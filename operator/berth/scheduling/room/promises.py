@@ -67,7 +67,7 @@ class Promises:
             self.claims[promise.key] = promise
         for uid, place in promise.places.items():
             self._key_of[uid] = promise.key
-            self._ledger.set_pod(place.pod, place.node, place.hold, tentative=True)
+            self._ledger.set_pod(place.pod, place.node, place.hold, place.grants, tentative=True)
         for victim in promise.victims:
             self.doomed.setdefault(victim.uid, math.inf)
 

@@ -13,7 +13,7 @@ from berth.api.pod import Pod
 from berth.api.quantity import total_of
 from berth.ledger.ledger import Ledger
 from berth.scheduling.queue import Queue
-from berth.scheduling.room.planning import plan_room, would_fit
+from berth.scheduling.room.planning import fit_again, plan_room
 from berth.scheduling.room.promises import Kind, Promise, Promises
 from berth.scheduling.room.tolls import Waiting, ends_at
 from berth.scheduling.units import Need
@@ -90,13 +90,12 @@ class Starvation:
             for place in [each for node in nodes for each in ledger.pods_on(node)]:
                 if place.pod.is_bound and toll.may_remove(place.pod):
                     ledger.remove_pod(place.pod.uid)
-            if not settings.enabled or not would_fit(
-                ledger, need.request.profile, claim.places.values()
-            ):
+            ledger.free_devices_of_ended_pods()
+            if not settings.enabled or not fit_again(ledger, need.request.profile, claim.places):
                 return False
         with ledger.trial():
             for place in claim.places.values():
-                ledger.set_pod(place.pod, place.node, place.hold)
+                ledger.set_pod(*place)
             resources = {name for place in claim.places.values() for name in place.pod.requests}
             gaps = {node: self._gaps(node, resources) for node in nodes}
         shortfall = sum(sum(gap.values()) for gap in gaps.values())

@@ -1,0 +1,149 @@
+"""Writes ResourceClaims: a pod's allocations, their undoing, and shadows."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import structlog
+from pydantic import TypeAdapter
+
+from berth.api.claims import ClaimKey
+from berth.api.devices import DEVICES_API, FINALIZER, Allocation, ResourceClaim
+from berth.api.placeholder import HOLDS_NAMESPACE
+from berth.api.pod import Pod
+from berth.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
+from berth.kube.retry import with_retries
+from berth.ledger.grants import DeviceGrant
+from berth.scheduling.cluster import Cluster
+from berth.scheduling.plan import Bind
+from berth.scheduling.supplies import Supplies
+
+log = structlog.get_logger()
+
+SHADOWS = f"/apis/{DEVICES_API}/namespaces/{HOLDS_NAMESPACE}/resourceclaims"
+_CLAIM, _ALLOCATION = TypeAdapter(ResourceClaim), TypeAdapter(Allocation)
+
+
+class DeviceWriter:
+    """Each reply goes into the ledger at once: a pod's grants end when the pod is seen bound, and
+    the watch of claims may be behind that of pods.
+    """
+
+    def __init__(self, client: Client, cluster: Cluster) -> None:
+        self._client, self._supplies = client, Supplies(cluster)
+        self._claims, self._shadows = cluster.ledger.devices.claims, cluster.backing.shadows
+
+    async def allocate(self, bind: Bind) -> None:
+        """Raises ApiError."""
+        for grant in bind.spot.grants:
+            if isinstance(grant, DeviceGrant):
+                await self._edit(grant.claim, partial(self._allocate, bind.pod, grant))
+
+    async def undo(self, bind: Bind) -> None:
+        """The pod will not be bound. What cannot be undone now is seen to at its next attempt."""
+        for grant in bind.spot.grants:
+            if isinstance(grant, DeviceGrant):
+                try:
+                    await self._read(grant.claim)
+                    await self._edit(grant.claim, partial(self._withdraw, bind.pod, grant.claim))
+                except ApiError as error:
+                    log.warning("cannot undo an allocation", pod=str(bind.pod), why=str(error))
+
+    async def deallocate(self, claim: ResourceClaim) -> None:
+        await self._set_status(claim, {"allocation": None, "reservedFor": None, "devices": None})
+
+    async def tend_shadow(self, name: str) -> None:
+        """Make the one write that is due. Its echo on the watch brings the turn of the next."""
+        wanted, present = self._shadows.wanted.get(name), self._shadows.present.get(name)
+        try:
+            if wanted is None:
+                if present:
+                    await self._client.request("DELETE", f"{SHADOWS}/{name}")
+            elif present is None:
+                await self._client.request("POST", SHADOWS, wanted.manifest())
+            elif not present.status.allocation:
+                path, patch = f"{SHADOWS}/{name}/status", {"status": wanted.status()}
+                await self._client.request("PATCH", path, patch, content_type=MERGE_PATCH)
+        except ApiError as error:
+            if wanted and error.status != 409:
+                self._shadows.note(wanted, str(error))
+            raise
+
+    async def _edit(self, key: ClaimKey, write: Callable[[], Awaitable[None]]) -> None:
+        async def attempt() -> None:
+            try:
+                await write()
+            except ApiError as error:
+                if error.status == 409 or error.unclear:
+                    await self._read(key)
+                raise
+
+        await with_retries(attempt, lambda e: e.transient or e.status == 409, attempts=6)
+
+    async def _allocate(self, pod: Pod, grant: DeviceGrant) -> None:
+        claim = self._usable(grant)
+        entry = {"resource": "pods", "name": pod.name, "uid": pod.uid}
+        if claim.status.allocation:
+            if pod.uid not in claim.consumers:
+                # With no version, so that pods that share a claim do not collide.
+                patch = {
+                    "metadata": {"uid": claim.metadata.uid},
+                    "status": {"reservedFor": [entry]},
+                }
+                await self._patch(grant.claim, "/status", patch, STRATEGIC_PATCH)
+                self._usable(grant)
+            return
+        if FINALIZER not in claim.metadata.finalizers:
+            finalizers = {"finalizers": [*claim.metadata.finalizers, FINALIZER]}
+            claim = await self._patch(grant.claim, "", {"metadata": _as_of(claim) | finalizers})
+        allocation = _ALLOCATION.dump_python(
+            grant.allocation, mode="json", by_alias=True, exclude_defaults=True
+        )
+        await self._set_status(claim, {"allocation": allocation, "reservedFor": [entry]})
+
+    def _usable(self, grant: DeviceGrant) -> ResourceClaim:
+        claim, name = self._claims.get(grant.claim), grant.claim[1]
+        if claim is None or claim.metadata.deletion_timestamp:
+            raise ApiError(400, f'the ResourceClaim "{name}" was deleted')
+        written = claim.status.allocation
+        if written and written.devices.results != grant.allocation.devices.results:
+            raise ApiError(400, f'the ResourceClaim "{name}" was allocated by somebody else')
+        return claim
+
+    async def _withdraw(self, pod: Pod, key: ClaimKey) -> None:
+        claim = self._claims.get(key)
+        if claim is None or pod.uid not in claim.consumers:
+            return
+        if claim.consumers == {pod.uid}:
+            await self.deallocate(claim)
+        else:
+            gone = {"reservedFor": [{"$patch": "delete", "uid": pod.uid}]}
+            patch = {"metadata": _as_of(claim), "status": gone}
+            await self._patch(key, "/status", patch, STRATEGIC_PATCH)
+
+    async def _set_status(self, claim: ResourceClaim, status: dict[str, Any]) -> None:
+        await self._patch(claim.key, "/status", {"metadata": _as_of(claim), "status": status})
+
+    async def _patch(
+        self, key: ClaimKey, part: str, patch: Any, kind: str = MERGE_PATCH
+    ) -> ResourceClaim:
+        reply = await self._client.request("PATCH", _path(key) + part, patch, content_type=kind)
+        return self._take_in(reply)
+
+    async def _read(self, key: ClaimKey) -> None:
+        self._take_in(await self._client.request("GET", _path(key)))
+
+    def _take_in(self, reply: bytes) -> ResourceClaim:
+        claim = _CLAIM.validate_json(reply)
+        known = self._claims.get(claim.key)
+        if known and known.metadata.uid == claim.metadata.uid:
+            self._supplies.set_device_claim(claim.key, claim)
+        return claim
+
+
+def _path(key: ClaimKey) -> str:
+    return f"/apis/{DEVICES_API}/namespaces/{key[0]}/resourceclaims/{key[1]}"
+
+
+def _as_of(claim: ResourceClaim) -> dict[str, str]:
+    return {"resourceVersion": claim.metadata.resource_version}

@@ -1,0 +1,38 @@
+"""Asks for volumes to be bound. The controller manager or a provisioner does the rest."""
+
+from typing import Any
+
+from berth.api.storage import BOUND_BY_CONTROLLER, SELECTED_NODE
+from berth.kube.client import MERGE_PATCH, ApiError, Client
+from berth.kube.retry import with_retries
+from berth.scheduling.claims import Claims
+from berth.scheduling.plan import VolumeOrder
+
+
+async def order_volume(client: Client, claims: Claims, order: VolumeOrder) -> None:
+    claim, volume = order.claim.metadata, order.volume
+    patch: dict[str, Any]
+    if volume is None:
+        if order.claim.selected_node:
+            return
+        path = f"/api/v1/namespaces/{claim.namespace}/persistentvolumeclaims/{claim.name}"
+        patch = {"metadata": {"annotations": {SELECTED_NODE: order.node}}}
+    else:
+        path = f"/api/v1/persistentvolumes/{volume.metadata.name}"
+        reference = {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
+        patch = {
+            "metadata": {
+                "annotations": {} if volume.spec.claim_ref else {BOUND_BY_CONTROLLER: "yes"}
+            },
+            "spec": {"claimRef": {"apiVersion": "v1", "kind": "PersistentVolumeClaim"} | reference},
+        }
+    patch["metadata"]["resourceVersion"] = (volume.metadata if volume else claim).resource_version
+
+    async def write() -> None:
+        await client.request("PATCH", path, patch, content_type=MERGE_PATCH)
+
+    try:
+        await with_retries(write, when=lambda error: error.transient, attempts=6)
+    except ApiError as error:
+        if error.status != 409:  # The watch will show whether the newer version will do.
+            claims.order_failed(order, str(error))

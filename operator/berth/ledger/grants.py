@@ -1,0 +1,27 @@
+"""What is picked out for a pod's claims when it is placed. It is part of the placement, and so
+forks and reverts with it.
+"""
+
+from typing import NamedTuple
+
+from berth.api.claims import ClaimKey
+from berth.api.devices import Allocation, DeviceId
+
+
+class VolumeGrant(NamedTuple):
+    claim: ClaimKey
+    #: Empty if one is to be provisioned for the pod's node.
+    volume: str
+
+
+class DeviceGrant(NamedTuple):
+    claim: ClaimKey
+    allocation: Allocation
+
+
+Grant = VolumeGrant | DeviceGrant
+Grants = tuple[Grant, ...]
+
+
+def devices_in(grants: Grants) -> tuple[DeviceId, ...]:
+    return tuple(d for g in grants if isinstance(g, DeviceGrant) for d in g.allocation.taken)

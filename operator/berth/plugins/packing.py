@@ -1,0 +1,99 @@
+"""Packs accelerators, so that few are left that no pod could use.
+
+A node's waste is the accelerators that it has free but could not give to the next pod, averaged
+over the sizes of the pods now placed. A pod goes where it adds least to that. The idea is from Weng
+et al., "Beware of Fragmentation" (USENIX ATC 2023).
+"""
+
+import re
+from collections import Counter
+from functools import cache, partial
+
+import numpy as np
+
+from berth.api.config import Settings
+from berth.api.pod import Pod
+from berth.api.quantity import CPU, MEMORY
+from berth.ledger.mix import Size
+from berth.ledger.nodes import Account, NodeTable
+from berth.ledger.table import Floats, Ints, Rows
+from berth.ledger.view import View
+from berth.plugins.protocols import Plugin
+
+# How much is expected of two sizes that may not have been seen: the pod's own, and a whole node.
+_UNSEEN_SHARE = 0.02
+# Among nodes that waste alike, the fullest is taken.
+_TIE_BREAK = 1e-6
+# To a pod that needs none, a node with accelerators is worse than any without.
+_INTRUSION = 1e6
+
+
+class PackingArgs(Settings):
+    accelerators: re.Pattern[str] = re.compile(r"gpu|tpu|npu\b|gaudi|neuron")
+    """It is searched for in the names of extended resources, DRA drivers and DeviceClasses."""
+
+
+class Packing(Plugin):
+    name = "Packing"
+    reads = ("requests", "device_claims")
+    Args = PackingArgs
+
+    def __init__(self, args: PackingArgs) -> None:
+        self._is_accelerator = cache(lambda name: bool(args.accelerators.search(name)))
+
+    def waste(self, pod: Pod, view: View, rows: Ints) -> Floats | None:
+        nodes = view.nodes
+        kinds = [(name, nodes.allocatable, nodes.free) for name in nodes.allocatable.names()]
+        kinds += ((name, nodes.devices, nodes.free_devices) for name in nodes.devices.names())
+        if not (kinds := [each for each in kinds if self._is_accelerator(each[0])]):
+            return None
+        claimed = self._claimed(pod, view) if pod.device_claims else Counter[str]()
+        wanted = {name: pod.requests.get(name, 0) or claimed[name] for name, *_ in kinds}
+        total = np.zeros(len(rows))
+        if not any(wanted.values()):
+            has_some = np.logical_or.reduce([offered[name][rows] > 0 for name, offered, _ in kinds])
+            if not has_some.any():
+                return None
+            total += has_some * _INTRUSION
+        for name, offered, free in kinds:
+            taken = Size(pod.requests.get(CPU, 0), pod.requests.get(MEMORY, 0), wanted[name])
+            sizes, largest = view.mix.common(name), int(offered[name].max())
+            added = partial(_added_waste, nodes, free, name, taken, sizes, largest)
+            total += nodes.cached_by_usage((name, taken, sizes, largest), added)[rows]
+        return total
+
+    def _claimed(self, pod: Pod, view: View) -> Counter[str]:
+        """Which driver will serve a class is not known before the search, so all are assumed to."""
+        asks = (
+            request.alternatives[0][1]
+            for claim in view.devices.claims_of(pod)
+            for request in claim.spec.devices.requests
+        )
+        count = sum(ask.count for ask in asks if self._is_accelerator(ask.device_class_name))
+        return Counter(dict.fromkeys(view.nodes.devices.names(), count))
+
+
+def _added_waste(
+    nodes: NodeTable,
+    free: Account,
+    resource: str,
+    taken: Size,
+    seen: tuple[tuple[Size, int], ...],
+    largest: int,
+    rows: Rows,
+) -> Floats:
+    unseen = max(sum(held for _, held in seen) * _UNSEEN_SHARE, 1)
+    forecast = [*seen, (taken, unseen * bool(taken.amount)), (Size(0, 0, largest), unseen)]
+    sizes = np.array([size for size, _ in forecast], np.float64).T[:, :, np.newaxis]
+    weights = np.array([held for _, held in forecast], np.float64)
+    room = np.array([nodes.free[CPU][rows], nodes.free[MEMORY][rows], free[resource][rows]], float)
+
+    def waste(cpu: Floats, memory: Floats, count: Floats) -> Floats:
+        misfits = (sizes[0] > cpu) | (sizes[1] > memory) | (sizes[2] > count)
+        # Not a matrix product: its rounding may depend on how many rows are computed at once.
+        share = (weights.astype(np.int64)[:, np.newaxis] * misfits).sum(axis=0) / weights.sum()
+        return share * np.maximum(count, 0)  # type: ignore[no-any-return]
+
+    after = room - np.array(taken, np.float64)[:, np.newaxis]
+    left = np.maximum(after[2], 0) * bool(taken.amount)
+    return waste(*after) - waste(*room) + _TIE_BREAK * left  # type: ignore[no-any-return]
