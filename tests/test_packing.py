@@ -23,6 +23,12 @@ def test_large_nodes_are_kept_whole():
     assert sorted(Counter(scene.settle().bound().values()).values()) == [2, 8]
 
 
+def test_the_largest_node_is_kept_for_a_pod_that_fits_no_other():
+    scene = Scene(gpu_node("rich", 8, cpu=128), gpu_node("a", 8), gpu_node("b", 8))
+    scene.add(make.pod("whole", 32, requests={GPU: 8}), *gpu_pods(8, 4)).settle()
+    assert scene.add(make.pod("giant", 120, requests={GPU: 8})).settle().node_of("giant") == "rich"
+
+
 def test_devices_are_packed_too():
     slices = [give.resource_slice(f"n{n}", 4) for n in range(3)]
     pods = [each for n in range(4) for each in give.device_pod(f"p{n}", cpu="100m")]

@@ -21,9 +21,12 @@ from berth.ledger.view import View
 from berth.plugins.protocols import Plugin
 
 # How much is expected of two sizes that may not have been seen: the pod's own, and a whole node.
-_UNSEEN_SHARE = 0.02
-# Among nodes that waste alike, the fullest is taken.
-_TIE_BREAK = 1e-6
+_UNSEEN_PERCENT = 2
+# And of one that needs most of the largest node. Such nodes are few, and would otherwise be used
+# up before the first pod that fits nowhere else had been seen.
+_GIANT_PERCENT, _MOST_OF_A_NODE = 10, 0.9
+# Among nodes that waste alike, the one with the fewest accelerators left is taken, then least CPU.
+_PER_ACCELERATOR_LEFT, _PER_MILLICORE_LEFT = 1e-6, 1e-12
 # To a pod that needs none, a node with accelerators is worse than any without.
 _INTRUSION = 1e6
 
@@ -57,7 +60,7 @@ class Packing(Plugin):
             total += has_some * _INTRUSION
         for name, offered, free in kinds:
             taken = Size(pod.requests.get(CPU, 0), pod.requests.get(MEMORY, 0), wanted[name])
-            sizes, largest = view.mix.common(name), int(offered[name].max())
+            sizes, largest = view.mix.common(name), _largest(nodes, offered[name])
             added = partial(_added_waste, nodes, free, name, taken, sizes, largest)
             total += nodes.cached_by_usage((name, taken, sizes, largest), added)[rows]
         return total
@@ -73,27 +76,40 @@ class Packing(Plugin):
         return Counter(dict.fromkeys(view.nodes.devices.names(), count))
 
 
+def _largest(nodes: NodeTable, counts: Ints) -> Size:
+    """Of the nodes with most accelerators, the one with most CPU."""
+    cpu, memory = nodes.allocatable[CPU], nodes.allocatable[MEMORY]
+    row = np.where(counts == counts.max(), cpu, -1).argmax()
+    return Size(int(cpu[row]), int(memory[row]), int(counts[row]))
+
+
 def _added_waste(
     nodes: NodeTable,
     free: Account,
     resource: str,
     taken: Size,
     seen: tuple[tuple[Size, int], ...],
-    largest: int,
+    largest: Size,
     rows: Rows,
 ) -> Floats:
-    unseen = max(sum(held for _, held in seen) * _UNSEEN_SHARE, 1)
-    forecast = [*seen, (taken, unseen * bool(taken.amount)), (Size(0, 0, largest), unseen)]
+    in_use = max(sum(held for _, held in seen), 1)
+    giant = (largest.cpu * _MOST_OF_A_NODE, largest.memory * _MOST_OF_A_NODE, largest.amount)
+    forecast = [
+        *((size, held * 100) for size, held in seen),
+        (taken, in_use * _UNSEEN_PERCENT * bool(taken.amount)),
+        (Size(0, 0, largest.amount), in_use * _UNSEEN_PERCENT),
+        (giant, in_use * _GIANT_PERCENT),
+    ]
     sizes = np.array([size for size, _ in forecast], np.float64).T[:, :, np.newaxis]
-    weights = np.array([held for _, held in forecast], np.float64)
+    weights = np.array([weight for _, weight in forecast], np.int64)
     room = np.array([nodes.free[CPU][rows], nodes.free[MEMORY][rows], free[resource][rows]], float)
 
     def waste(cpu: Floats, memory: Floats, count: Floats) -> Floats:
         misfits = (sizes[0] > cpu) | (sizes[1] > memory) | (sizes[2] > count)
         # Not a matrix product: its rounding may depend on how many rows are computed at once.
-        share = (weights.astype(np.int64)[:, np.newaxis] * misfits).sum(axis=0) / weights.sum()
+        share = (weights[:, np.newaxis] * misfits).sum(axis=0) / weights.sum()
         return share * np.maximum(count, 0)  # type: ignore[no-any-return]
 
     after = room - np.array(taken, np.float64)[:, np.newaxis]
-    left = np.maximum(after[2], 0) * bool(taken.amount)
-    return waste(*after) - waste(*room) + _TIE_BREAK * left  # type: ignore[no-any-return]
+    left = _PER_ACCELERATOR_LEFT * np.maximum(after[2], 0) + _PER_MILLICORE_LEFT * after[0]
+    return waste(*after) - waste(*room) + left * bool(taken.amount)  # type: ignore[no-any-return]
