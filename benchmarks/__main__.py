@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import workloads
+from benchmarks import packing, trace, workloads
 from benchmarks.latency import print_latencies
 from benchmarks.measure import BERTH, LIMIT, PEER, measure
 
@@ -22,20 +22,32 @@ def main():
     parser.add_argument("--latency", action="store_true", help="time single pods instead")
     parser.add_argument("--sole-scheduler", action="store_true", help="give Berth that flag")
     parser.add_argument("--runs", type=int, default=1)
+    group = parser.add_argument_group("packing", f"The workloads are {', '.join(packing.MIXES)}.")
+    group.add_argument("--packing", type=Path, metavar="FOLDER", help="count idle GPUs instead")
+    group.add_argument("--seeds", type=int, nargs="+", default=packing.SEEDS, metavar="SEED")
+    group.add_argument("--quick", action="store_true", help="Berth's engine plays kube-scheduler")
     options = parser.parse_args()
-    for name in set(options.names) - workloads.SYNTHETIC.keys():
+    known = packing.MIXES if options.packing else workloads.SYNTHETIC
+    for name in set(options.names) - known.keys():
         parser.error(f"there is no workload {name}")
+    if folder := options.packing or options.alibaba:
+        try:
+            nodes, shapes = trace.read(folder)
+        except OSError as error:
+            parser.error(f"cannot read {error.filename}: {error.strerror}")
 
+    if options.packing:
+        mixes = options.names or packing.MIXES
+        for row in packing.table(nodes, shapes, mixes, options.seeds, is_quick=options.quick):
+            _print_row(row)
+        return
     if options.latency:
         print_latencies(options.scale)
         return
     names = options.names or ([] if options.alibaba else workloads.SYNTHETIC)
     chosen = {name: workloads.SYNTHETIC[name](options.scale) for name in names}
     if options.alibaba:
-        try:
-            chosen["alibaba"] = workloads.alibaba(options.alibaba)
-        except OSError as error:
-            parser.error(f"cannot read {error.filename}: {error.strerror}")
+        chosen["alibaba"] = workloads.alibaba(nodes, shapes)
 
     _print_row(_COLUMNS)
     _print_row(["---"] * len(_COLUMNS))
@@ -44,7 +56,7 @@ def main():
 
 
 def _compare(name, workload, runs, is_sole):
-    results = {BERTH: [], PEER: []} | ({} if workload.evicts else {LIMIT: []})
+    results = {BERTH: [], PEER: []} | ({} if workload.evicts or workload.allocates else {LIMIT: []})
     for run in range(runs):  # In turns, so that a change in the machine's mood hits all alike.
         for contender, found in results.items():
             placements = results[PEER][-1].placements if contender == LIMIT else None

@@ -1,10 +1,11 @@
 """The backlogs that are drained. Each is a function of a scale, 1 being the full size."""
 
-import csv
 import random
 from dataclasses import dataclass, field
 
+from benchmarks import trace
 from tests import builders as make
+from tests import supplies as give
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Workload:
     setting: list = field(default_factory=list)
     #: The rate is then counted from the start of the process, and the API server has no row.
     evicts: bool = False
+    #: A bind is not all that must be written, so the API server has no row.
+    allocates: bool = False
 
 
 def _nodes(scale):
@@ -120,34 +123,48 @@ def preempt(scale):
     return Workload(make.small_nodes(count), pods, setting=setting, evicts=True)
 
 
+def volumes(scale):
+    """1,000 nodes with attach limits, and 3,000 pods that each mount a bound, zonal volume."""
+    nodes = _nodes(scale / 5)
+    setting = [give.storage_class(), *(give.csi_node(_name(node), 8) for node in nodes)]
+    names = [f"pod-{n:05}" for n in range(int(3000 * scale))]
+    for n, name in enumerate(names):
+        zone = nodes[n % len(nodes)]["metadata"]["labels"][make.ZONE]
+        setting += give.bound_claim(name, nodeAffinity={"required": give.reaching(make.ZONE, zone)})
+    pods = [make.pod(name, "100m", "256Mi", volumes=give.mounting(name)) for name in names]
+    return Workload(nodes, pods, setting=setting)
+
+
+def devices(scale):
+    """1,000 nodes of 8 GPUs, and 3,000 pods that each claim one of the model that half have."""
+    nodes = _nodes(scale / 5)
+    setting, pods = [give.device_class()], []
+    for n, node in enumerate(nodes):
+        gpus = [give.device(f"gpu-{m}", "80Gi", model=f"m{n % 2}", index=m) for m in range(8)]
+        setting.append(give.resource_slice(_name(node), gpus))
+    for n in range(int(3000 * scale)):
+        ask = give.ask(1, f'device.attributes["{give.GPU_DRIVER}"].model == "m{n % 2}"')
+        claim, pod = give.device_pod(f"pod-{n:05}", ask, cpu="100m", memory="256Mi")
+        setting.append(claim)
+        pods.append(pod)
+    return Workload(nodes, pods, setting=setting, allocates=True)
+
+
+def _name(manifest):
+    return manifest["metadata"]["name"]
+
+
 SYNTHETIC = {
-    each.__name__: each for each in (plain, unique, spread, apart, reserve, owners, gangs, preempt)
+    each.__name__: each
+    for each in (plain, unique, spread, apart, reserve, owners, gangs, preempt, volumes, devices)
 }
 
 
-def alibaba(folder):
-    """Alibaba's cluster-trace-gpu-v2023, all pods at once, a share of a GPU taking a whole one."""
-
-    def rows(name):
-        with (folder / name).open(encoding="utf-8-sig", newline="") as file:
-            return list(csv.DictReader(file))
-
-    def size(row):
-        return f"{row['cpu_milli']}m", f"{row['memory_mib']}Mi"
-
-    def gpus(count):
-        return {make.GPU: count} if int(count) else {}
-
-    nodes = [
-        make.node(row["sn"], *size(row), room=gpus(row["gpu"]), labels={"model": row["model"]})
-        for row in rows("openb_node_list_all_node.csv")
-    ]
-    pods = [
-        make.pod(row["name"], *size(row), requests=gpus(row["num_gpu"]))
-        for row in rows("openb_pod_list_default.csv")
-    ]
+def alibaba(nodes, shapes):
+    """Alibaba's trace, all pods at once."""
+    pods = trace.pods(shapes)
     # The trace asks for more GPUs than there are, so only a Reservation keeps a node whole.
-    whole_node = {"requests": gpus(8)}
+    whole_node = {"requests": {make.GPU: 8}}
     return Workload(
         nodes,
         pods,
