@@ -19,6 +19,12 @@ from e2e.harness.cluster import Cluster, SandboxCluster
 from tests import builders as make
 
 EXTERNAL = os.environ.get("BERTH_E2E_KUBECONFIG")
+_UNSCOPED = (
+    "/api/v1/nodes",
+    "/api/v1/persistentvolumes",
+    "/apis/storage.k8s.io/v1/storageclasses",
+    "/apis/resource.k8s.io/v1/resourceslices",
+)
 
 
 @pytest.fixture(scope="session")
@@ -78,10 +84,13 @@ def _sweep(api):
     kinds = [
         ("/apis/apps/v1", "deployments"),
         ("/apis/apps/v1", "replicasets"),
+        ("/apis/apps/v1", "statefulsets"),
         ("/apis/batch/v1", "jobs"),
         ("/apis/berth.dev/v1alpha1", "reservations"),
         ("/apis/berth.dev/v1alpha1", "podgroups"),
         ("/api/v1", "pods"),
+        ("/api/v1", "persistentvolumeclaims"),
+        ("/apis/resource.k8s.io/v1", "resourceclaims"),
     ]
 
     def is_empty():
@@ -98,7 +107,8 @@ def _sweep(api):
         return not left
 
     eventually(is_empty)
-    api.call("DELETE", "/api/v1/nodes")
+    for path in _UNSCOPED:
+        api.call("DELETE", path)
 
 
 def _new_name():

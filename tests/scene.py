@@ -14,10 +14,10 @@ from berth.api.pod import PREEMPTED, Pod
 from berth.api.pod_group import BERTH_KIND, RECORD_ANNOTATION
 from berth.api.pod_manifest import PodManifest
 from berth.api.reservation import ReservationSpec
-from berth.kube.feeds import feeds_in_order
 from berth.scheduling.attempt import Attempt
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.cycle import Cycle
+from berth.scheduling.feeds import feeds_in_order
 from berth.scheduling.gangs.review import GangReview
 from berth.scheduling.gangs.status import community_status, group_status, record_of
 from berth.scheduling.reservations.owners import ReservationOwners

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from e2e import auditor
+from tests import supplies as give
 from tests.builders import HOST, ZONE, apart, gang, node, pod, reservation, spread, taint, together
 
 WEB = {"app": "web"}
@@ -112,3 +113,23 @@ def test_an_eviction_in_vain_is_found(preemptor, is_fair):
         [stored(node("n1", 4)), victim, nominee], [("DELETED", victim)], at_rest=False
     )
     assert found == ([] if is_fair else ["default/victim was evicted in vain"])
+
+
+def allocated(name, user):
+    result = {"driver": "d", "pool": "n1", "device": "gpu"}
+    status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [{"uid": user}]}
+    return stored(give.device_claim(name) | {"status": status})
+
+
+@pytest.mark.parametrize(
+    ("fault", "setting", "spec"),
+    [
+        ("allocated twice", [allocated("a", "x"), allocated("b", "y")], {}),
+        ("was reserved for it", [allocated("a", "x")], {"resourceClaims": give.claiming("a")}),
+        ("before the volume", [stored(give.volume_claim("v"))], {"volumes": give.mounting("v")}),
+    ],
+)
+def test_it_notices_a_claim_that_is_not_honoured(fault, setting, spec):
+    changes = [*(("ADDED", each) for each in setting), ("MODIFIED", stored(bound(**spec)))]
+    (found,) = auditor.audit([stored(node("n1"))], changes)
+    assert fault in found

@@ -163,3 +163,30 @@ def test_held_devices_count_against_the_quota():
     quota = make.quota({"gpu.deviceclass.resource.k8s.io/devices": "3"})
     scene = gpus(8).add(quota, *holding(2, replicas=2)).settle()
     assert scene.condition("r", "Scheduled")["reason"] == "QuotaExceeded"
+
+
+def test_a_pod_does_not_share_in_devices_that_are_only_promised():
+    scene = gpus(1).add(*device_pod("victim", terminationGracePeriodSeconds=30)).settle()
+    sharers = [make.pod(name, resourceClaims=claiming("shared"), priority=9) for name in "ab"]
+    scene.add(device_claim("shared"), sharers[0]).settle().add(sharers[1]).settle()
+    assert list(scene.bound()) == ["victim"]
+
+
+def test_a_restart_before_a_victims_devices_are_released_evicts_nobody_else():
+    scene = gpus(1, 1).add(*device_pod("a"), *device_pod("b")).settle()
+    assert (
+        not scene.add(*device_pod("high", priority=9))
+        .settle()
+        .let_go()
+        .restart()
+        .settle()
+        .evicted()
+    )
+
+
+def test_a_slot_laid_over_a_pod_with_no_claim_still_holds_its_devices():
+    scene = gpus(1).add(make.pod("old", 1, labels=WEB, nodeName="n0"))
+    template, slot = holding(1, preAllocation=True)
+    slot["spec"]["template"]["spec"]["containers"] = [make.container(cpu=1)]
+    (held,) = scene.add(template, slot).settle().status("r")["slots"]
+    assert (len(held["adopted"]), len(held["devices"])) == (1, 1)

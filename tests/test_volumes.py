@@ -87,3 +87,15 @@ def test_a_slot_goes_where_its_volume_is_and_waits_for_it_to_exist():
     scene = two_nodes(make.reservation("r", 1, slot={"volumes": mounting("data")})).settle()
     assert 'persistentvolumeclaim "data" not found' in scene.condition("r")["message"]
     assert scene.add(*bound_claim("data", on="n1")).settle().status("r")["nodeName"] == "n1"
+
+
+def test_a_pod_that_waits_for_its_volume_gives_way_to_a_higher_priority():
+    scene = Scene(make.node("n0", 4), give.storage_class(), *stateful("db", 4)).settle()
+    assert scene.add(make.pod("high", 4, priority=9)).settle().bound() == {"high": "n0"}
+
+
+def test_a_volume_that_is_promised_gives_way_to_a_higher_priority():
+    victim = make.pod("victim", 4, nodeName="n0", terminationGracePeriodSeconds=30)
+    scene = Scene(make.node("n0", 4), make.node("n1", 1), LOCAL, volume("only"), victim)
+    scene.add(*stateful("a", 4, priority=5)).settle().add(*stateful("b", 1, priority=9)).settle()
+    assert [each.claim.key[1] for each in scene.orders] == ["b"]

@@ -4,6 +4,7 @@ import json
 from collections import Counter, deque
 
 from e2e.auditor.backing import judge_arrival, judge_backing
+from e2e.auditor.claims import KINDS, ClaimWatch, has_claims
 from e2e.auditor.evictions import judge_eviction, promised_room
 from e2e.auditor.gangs import GangWatch
 from e2e.auditor.reading import amounts, condition, is_placeholder, labels, name_of, requests
@@ -21,8 +22,9 @@ def audit(initial, changes, *, scheduler="berth", at_rest=True, is_berth=True, i
     Berth ran with placeholders.
     """
     world, faults = World(), []
+    claims = ClaimWatch(world)
     for manifest in sorted(initial, key=lambda each: each["kind"] == "Pod"):
-        world.apply("ADDED", manifest)
+        (claims if manifest["kind"] in KINDS else world).apply("ADDED", manifest)
 
     binds = deque(_binds(initial, changes, scheduler))
     window, arriving = deque(), Crowd()
@@ -34,7 +36,10 @@ def audit(initial, changes, *, scheduler="berth", at_rest=True, is_berth=True, i
         if window and manifest is window[0]:
             arriving.remove(window.popleft(), manifest["spec"]["nodeName"])
             faults += gangs.judge_bind(manifest) if is_berth else ()
+            faults += claims.judge_bind(manifest)
             faults += _judge_bind(world, manifest, arriving)
+        elif manifest["kind"] in KINDS:
+            faults += claims.apply(change, manifest)
         elif manifest["kind"] == "Reservation" and change != "DELETED":
             faults += _judge_record(world, manifest)
         else:
@@ -45,7 +50,7 @@ def audit(initial, changes, *, scheduler="berth", at_rest=True, is_berth=True, i
     if at_rest:
         faults += _judge_waiting(world, scheduler)
         faults += gangs.judge_at_rest() if is_berth else ()
-        faults += judge_backing(world) if is_backed else ()
+        faults += [*judge_backing(world), *claims.judge_shadows()] if is_backed else ()
         faults += _judge_reports(world, scheduler)
     return faults
 
@@ -132,7 +137,9 @@ def _judge_waiting(world, scheduler):
         shape = json.dumps([spec | {"volumes": []}, meta["namespace"], labels(pod)], default=str)
         if said.get("status") != "False" or not said.get("message"):
             yield f"{name_of(pod)} waits and does not say why"
-        elif said["reason"] == "Unschedulable" and shape not in judged and not group_of(pod):
+        elif group_of(pod) or has_claims(pod):
+            continue
+        elif said["reason"] == "Unschedulable" and shape not in judged:
             judged.add(shape)
             if node := _a_node_for(world, pod, promised):
                 yield f"{name_of(pod)} is called Unschedulable but fits on {node}"

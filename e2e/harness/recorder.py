@@ -18,6 +18,9 @@ PATHS = {
     "CommunityPodGroup": "/apis/scheduling.x-k8s.io/v1alpha1/podgroups",
     "Namespace": "/api/v1/namespaces",
     "Node": "/api/v1/nodes",
+    "PersistentVolume": "/api/v1/persistentvolumes",
+    "PersistentVolumeClaim": "/api/v1/persistentvolumeclaims",
+    "ResourceClaim": "/apis/resource.k8s.io/v1/resourceclaims",
     "Pod": "/api/v1/pods",
     "Reservation": "/apis/berth.dev/v1alpha1/reservations",
 }

@@ -66,7 +66,7 @@ def test_a_reusable_slot_takes_back_what_a_consumer_leaves():
     scene = held().add(owner("a", 2), owner("b", 2), owner("c", 2), pod("stranger", 2)).settle()
     assert scene.node_of("c") is None
     scene.delete("Pod", "a").settle()
-    assert (scene.node_of("c"), scene.node_of("stranger")) == ("n1", None, ())
+    assert (scene.node_of("c"), scene.node_of("stranger")) == ("n1", None)
 
 
 def test_an_allocate_once_slot_has_one_consumer_and_returns_its_surplus():
@@ -156,7 +156,7 @@ def test_an_owner_waits_for_a_slot_to_be_recorded_but_not_for_ever():
     assert taken_by(with_unrecorded_slot().settle(), "p") == "r"
     scene = with_unrecorded_slot()
     scene.now += 5
-    assert scene.decide().binds[0].spot == ("n1", None)
+    assert scene.decide().binds[0].spot == ("n1", None, ())
 
 
 def test_a_forged_annotation_takes_nothing():

@@ -6,6 +6,7 @@ from berth.api.wire import EMPTY, Labels, wire
 
 GROUP = "berth.dev"
 VERSION = "v1alpha1"
+BERTH_API = f"/apis/{GROUP}/{VERSION}"
 DEFAULT_SCHEDULER_NAME = "berth"
 SYSTEM_NAMESPACE = "berth-system"
 

@@ -13,6 +13,7 @@ from berth.api.selectors import NOTHING, Selector
 from berth.api.taints import Toleration
 
 HOLDS_NAMESPACE = "berth-holds"
+PLACEHOLDERS = f"/api/v1/namespaces/{HOLDS_NAMESPACE}/pods"
 #: The ServiceAccount that they run as, and that is their controller.
 ACCOUNT = "placeholder"
 PRIORITY_CLASS = "berth-placeholder"

@@ -1,15 +1,16 @@
-"""Shadow claims: allocated ResourceClaims that show held devices to other schedulers.
+"""Shadow claims: allocated ResourceClaims that show a held device to other schedulers.
 
 One has no finalizer and is reserved for nobody, so Kubernetes leaves its allocation alone, and it
 goes at once when it is deleted.
 """
 
 from typing import Any, NamedTuple
-from zlib import crc32
 
 from berth.api.devices import DEVICES_API, DeviceId, ResourceClaim
+from berth.api.meta import GROUP
 from berth.api.placeholder import HOLD_ANNOTATION, HOLDS_NAMESPACE, PLACEHOLDER_LABEL
 
+_NODE_ANNOTATION, _DEVICE_ANNOTATION = f"{GROUP}/node", f"{GROUP}/device"
 _REQUEST = "held"
 
 
@@ -20,31 +21,36 @@ def shadow_owner(claim: ResourceClaim) -> str:
 
 
 class Shadow(NamedTuple):
+    device: DeviceId
+    node: str
     hold: str
-    devices: tuple[DeviceId, ...]
-    scheduler_name: str
 
-    @property
-    def name(self) -> str:
-        """An allocation cannot be changed, so other devices make another claim."""
-        return f"{self.hold.replace('/', '-')}-{crc32(repr(self.devices).encode()):08x}"
+    @classmethod
+    def read(cls, claim: ResourceClaim) -> "Shadow":
+        notes = claim.metadata.annotations
+        driver, _, rest = notes.get(_DEVICE_ANNOTATION, "").partition("/")
+        pool, _, name = rest.rpartition("/")  # Only a pool's name may have slashes.
+        node, hold = notes.get(_NODE_ANNOTATION, ""), notes.get(HOLD_ANNOTATION, "")
+        return cls(DeviceId(driver, pool, name), node, hold)
 
-    def manifest(self) -> dict[str, Any]:
-        ask = {"deviceClassName": "held.berth.dev", "count": len(self.devices)}
+    def manifest(self, scheduler_name: str) -> dict[str, Any]:
+        request = {"name": _REQUEST, "exactly": {"deviceClassName": f"held.{GROUP}"}}
         return {
             "apiVersion": DEVICES_API,
             "kind": "ResourceClaim",
             "metadata": {
-                "name": self.name,
-                "labels": {PLACEHOLDER_LABEL: self.scheduler_name},
-                "annotations": {HOLD_ANNOTATION: self.hold},
+                "generateName": f"{self.device.name[:50].rstrip('-')}-",
+                "labels": {PLACEHOLDER_LABEL: scheduler_name},
+                "annotations": {
+                    _DEVICE_ANNOTATION: str(self.device),
+                    _NODE_ANNOTATION: self.node,
+                    HOLD_ANNOTATION: self.hold,
+                },
             },
-            "spec": {"devices": {"requests": [{"name": _REQUEST, "exactly": ask}]}},
+            "spec": {"devices": {"requests": [request]}},
         }
 
     def status(self) -> dict[str, Any]:
-        results = [
-            {"request": _REQUEST, "driver": driver, "pool": pool, "device": name}
-            for driver, pool, name in self.devices
-        ]
-        return {"allocation": {"devices": {"results": results}}}
+        driver, pool, name = self.device
+        result = {"request": _REQUEST, "driver": driver, "pool": pool, "device": name}
+        return {"allocation": {"devices": {"results": [result]}}}

@@ -9,12 +9,15 @@ from typing import TypeVar
 
 import structlog
 
+from berth.api.devices import ResourceClaim
 from berth.api.placeholder import Want
 from berth.api.pod import Pod
+from berth.api.shadow import Shadow
 from berth.controllers.timers import Timers
 from berth.kube.client import ApiError, Client
 from berth.kube.guards import lift_guards, set_guard
 from berth.kube.placeholders import PlaceholderWriter, delete_placeholder
+from berth.kube.shadows import advance_shadow, delete_shadow
 from berth.scheduling.backing.book import Backing, Work
 from berth.scheduling.backing.placeholders import is_asking_site
 
@@ -72,7 +75,11 @@ class Backer:
 
     async def make_way(self, node: str) -> None:
         """Return once a pod that is assumed on the node has its room. Raises ApiError."""
-        if node in self._tending or self._backing.placeholders.at(node):
+        if (
+            node in self._tending
+            or self._backing.placeholders.at(node)
+            or node in self._backing.shadows.on_node
+        ):
             await self._wait(self._tend(node).binds)
 
     async def secure(self, nodes: Iterable[str]) -> None:
@@ -127,11 +134,27 @@ class Backer:
         if work.surplus:
             await self._delete(work.surplus[0])
             return True
+        if work.shadows.surplus:
+            name = work.shadows.surplus[0].metadata.name
+            await delete_shadow(self._client, name)
+            backing.shadows.lose(name)
+            return True
         _release(tending.binds)
         if work.missing:
             await (self._create if work.guard else self._create_in_turn)(site, work.missing[0])
             return True
-        return False
+        if work.shadows.missing:
+            await self._shadow(*work.shadows.missing[0])
+        return bool(work.shadows.missing)
+
+    async def _shadow(self, shadow: Shadow, claim: ResourceClaim | None) -> None:
+        shadows = self._backing.shadows
+        try:
+            shadows.see(await advance_shadow(self._client, shadow, claim, self._backing.name))
+        except ApiError as error:
+            shadows.note(shadow, str(error))
+            raise
+        shadows.note(shadow, "")
 
     async def _ask(self, site: str, work: Work) -> bool:
         """Placeholders with no node take no room, so they are written side by side."""

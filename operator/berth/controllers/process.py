@@ -14,8 +14,8 @@ import structlog
 
 from berth.api.config import Config
 from berth.api.meta import GROUP, VERSION
-from berth.api.pod_group import BERTH_KIND, GroupKey
 from berth.api.reservation import Phase
+from berth.controllers.reconcilers import WATCHED
 from berth.controllers.scheduler import Scheduler
 from berth.errors import BerthError
 from berth.kube.client import ApiError, Client
@@ -88,9 +88,8 @@ class _Process:
         kopf.on.login(registry=registry)(self._login)
         kopf.on.startup(registry=registry)(self._start)
         kopf.on.cleanup(registry=registry)(self._finish)
-        kopf.on.event(GROUP, VERSION, "reservations", registry=registry)(self._reservation_event)
-        kopf.on.event(GROUP, VERSION, "podgroups", registry=registry)(self._pod_group_event)
-
+        for plural in WATCHED:
+            kopf.on.event(GROUP, VERSION, plural, registry=registry)(self._event)
         settings = kopf.OperatorSettings()
         settings.posting.enabled = False
         settings.scanning.disabled = True  # It would need the right to watch CRDs.
@@ -169,13 +168,11 @@ class _Process:
         for lease in self._leases:
             await lease.release()
 
-    async def _reservation_event(self, uid: str, **_: Any) -> None:
+    async def _event(
+        self, resource: kopf.Resource, namespace: str | None, name: str, uid: str, **_: Any
+    ) -> None:
         if self._scheduler:
-            self._scheduler.reservations.wake(uid)
-
-    async def _pod_group_event(self, namespace: str | None, name: str, **_: Any) -> None:
-        if self._scheduler:
-            self._scheduler.pod_groups.wake(GroupKey(BERTH_KIND, namespace or "", name))
+            self._scheduler.reconcilers.wake(resource.plural, namespace or "", name, uid)
 
 
 class _EveryOtherTask(frozenset[Any]):

@@ -10,13 +10,11 @@ import structlog
 
 from berth.api.config import Config
 from berth.controllers.backer import Backer
-from berth.controllers.pod_group import PodGroupReconciler
-from berth.controllers.reservation import ReservationReconciler
+from berth.controllers.reconcilers import Reconcilers
 from berth.kube.binder import Binder
 from berth.kube.client import Client
 from berth.kube.devices import DeviceWriter
 from berth.kube.evictor import Evictor
-from berth.kube.feeds import feeds_in_order
 from berth.kube.informer import Informer
 from berth.kube.pod_status import PodStatus
 from berth.kube.volumes import order_volume
@@ -25,6 +23,7 @@ from berth.plugins.hooks import Background
 from berth.plugins.protocols import SCHEDULER_ERROR, Change
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.cycle import Cycle
+from berth.scheduling.feeds import feeds_in_order
 from berth.scheduling.plan import Bind, Plan, Subject
 from berth.scheduling.queue import SWEEP_INTERVAL
 from berth.server.metrics import Metrics
@@ -70,8 +69,7 @@ class Scheduler:
             lambda pod: cluster.is_to_be_evicted(pod.uid, time.time()),
             self._backer.secure,
         )
-        self.pod_groups = PodGroupReconciler(client, cluster, self._writers, wake)
-        self.reservations = ReservationReconciler(client, cluster.reservations, self._writers, wake)
+        self.reconcilers = Reconcilers(client, cluster, self._writers, wake)
         self._stages = [
             [Informer(client, feed, wake) for feed in stage] for stage in feeds_in_order(cluster)
         ]
@@ -91,24 +89,18 @@ class Scheduler:
                 self._tasks.create_task(self._keep_running(plugin))
         while not self._stopping:
             self._news.clear()
-            self._reconcile()
+            self.reconcilers.reconcile_changed()
             plan = self._cycle.run(time.time, self._max_binds - len(self._binder))
             self._carry_out(plan)
-            self._reconcile()
+            self.reconcilers.reconcile_changed()
             # Only after a cycle: at a restart, a guard that was left must first find its pod again.
             self._backer.reconcile_changed()
-            for name in self._cluster.backing.shadows.take_changed():
-                self._writers.records.submit(name, partial(self._devices.tend_shadow, name))
             if plan.unfinished or self._cluster.plan.binds or self._cluster.plan.evictions:
                 await asyncio.sleep(0)
             else:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(SWEEP_INTERVAL):
                         await self._news.wait()
-
-    def _reconcile(self) -> None:
-        self.reservations.reconcile_changed()
-        self.pod_groups.reconcile_changed()
 
     async def drain(self, patience: float) -> None:
         """Decide nothing more, and give the writes in flight some time to end."""

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from berth.api.meta import DEFAULT_SCHEDULER_NAME
-from berth.api.placeholder import CORDON_ANNOTATION, GUARD_PREFIX, PLACEHOLDER_LABEL
+from berth.api.placeholder import CORDON_ANNOTATION, GUARD_PREFIX, PLACEHOLDER_LABEL, PLACEHOLDERS
 from berth.kube.client import MERGE_PATCH, ApiError, Client
 from berth.kube.decoding import decode
-from berth.kube.devices import SHADOWS
 from berth.kube.guards import lift_guards
 from berth.kube.paths import node_path
-from berth.kube.placeholders import PLACEHOLDERS, delete_placeholder
+from berth.kube.placeholders import delete_placeholder
+from berth.kube.shadows import SHADOWS, delete_shadow
 
 # Each kind that creates pods, with the way to its pod spec. Pods themselves come last.
 _WORKLOADS = {
@@ -53,7 +53,7 @@ async def clean_up(client: Client, only: Collection[str]) -> Cleaned:
     async for claim in _shadows(client):
         meta = claim["metadata"]
         if (name := meta.get("labels", {}).get(PLACEHOLDER_LABEL)) and is_chosen(name):
-            await client.request("DELETE", f"{SHADOWS}/{meta['name']}")
+            await delete_shadow(client, meta["name"])
             cleaned.placeholders.append(meta["name"])
     async for node in _listed(client, "/api/v1/nodes"):
         meta = node["metadata"]

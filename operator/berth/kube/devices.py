@@ -1,4 +1,4 @@
-"""Writes ResourceClaims: a pod's allocations, their undoing, and shadows."""
+"""Writes ResourceClaims: a pod's allocations, and their undoing."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -9,10 +9,10 @@ from pydantic import TypeAdapter
 
 from berth.api.claims import ClaimKey
 from berth.api.devices import DEVICES_API, FINALIZER, Allocation, ResourceClaim
-from berth.api.placeholder import HOLDS_NAMESPACE
 from berth.api.pod import Pod
 from berth.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
 from berth.kube.retry import with_retries
+from berth.kube.shadows import CLAIM
 from berth.ledger.grants import DeviceGrant
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.plan import Bind
@@ -20,8 +20,7 @@ from berth.scheduling.supplies import Supplies
 
 log = structlog.get_logger()
 
-SHADOWS = f"/apis/{DEVICES_API}/namespaces/{HOLDS_NAMESPACE}/resourceclaims"
-_CLAIM, _ALLOCATION = TypeAdapter(ResourceClaim), TypeAdapter(Allocation)
+_ALLOCATION = TypeAdapter(Allocation)
 
 
 class DeviceWriter:
@@ -32,6 +31,7 @@ class DeviceWriter:
     def __init__(self, client: Client, cluster: Cluster) -> None:
         self._client, self._supplies = client, Supplies(cluster)
         self._claims, self._shadows = cluster.ledger.devices.claims, cluster.backing.shadows
+        self._placements = cluster.ledger.placements
 
     async def allocate(self, bind: Bind) -> None:
         """Raises ApiError."""
@@ -51,23 +51,6 @@ class DeviceWriter:
 
     async def deallocate(self, claim: ResourceClaim) -> None:
         await self._set_status(claim, {"allocation": None, "reservedFor": None, "devices": None})
-
-    async def tend_shadow(self, name: str) -> None:
-        """Make the one write that is due. Its echo on the watch brings the turn of the next."""
-        wanted, present = self._shadows.wanted.get(name), self._shadows.present.get(name)
-        try:
-            if wanted is None:
-                if present:
-                    await self._client.request("DELETE", f"{SHADOWS}/{name}")
-            elif present is None:
-                await self._client.request("POST", SHADOWS, wanted.manifest())
-            elif not present.status.allocation:
-                path, patch = f"{SHADOWS}/{name}/status", {"status": wanted.status()}
-                await self._client.request("PATCH", path, patch, content_type=MERGE_PATCH)
-        except ApiError as error:
-            if wanted and error.status != 409:
-                self._shadows.note(wanted, str(error))
-            raise
 
     async def _edit(self, key: ClaimKey, write: Callable[[], Awaitable[None]]) -> None:
         async def attempt() -> None:
@@ -93,6 +76,8 @@ class DeviceWriter:
                 await self._patch(grant.claim, "/status", patch, STRATEGIC_PATCH)
                 self._usable(grant)
             return
+        if any(each in self._shadows.of_device for each in grant.allocation.taken):
+            raise ApiError(409, "a device is still held by a shadow claim")
         if FINALIZER not in claim.metadata.finalizers:
             finalizers = {"finalizers": [*claim.metadata.finalizers, FINALIZER]}
             claim = await self._patch(grant.claim, "", {"metadata": _as_of(claim) | finalizers})
@@ -112,7 +97,8 @@ class DeviceWriter:
 
     async def _withdraw(self, pod: Pod, key: ClaimKey) -> None:
         claim = self._claims.get(key)
-        if claim is None or pod.uid not in claim.consumers:
+        placed = self._placements.get(pod.uid)  # An earlier Binding may have landed after all.
+        if claim is None or pod.uid not in claim.consumers or (placed and placed.pod.is_bound):
             return
         if claim.consumers == {pod.uid}:
             await self.deallocate(claim)
@@ -134,7 +120,7 @@ class DeviceWriter:
         self._take_in(await self._client.request("GET", _path(key)))
 
     def _take_in(self, reply: bytes) -> ResourceClaim:
-        claim = _CLAIM.validate_json(reply)
+        claim = CLAIM.validate_json(reply)
         known = self._claims.get(claim.key)
         if known and known.metadata.uid == claim.metadata.uid:
             self._supplies.set_device_claim(claim.key, claim)

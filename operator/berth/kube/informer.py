@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import structlog
 from pydantic import TypeAdapter, ValidationError
 
-from berth.api.meta import Metadata, Object
+from berth.api.meta import Object
 from berth.api.wire import describe, wire
 from berth.kube.client import ApiError, Client
 from berth.kube.decoding import decode
 from berth.kube.retry import retrying
+from berth.scheduling.feed import Feed, Stored
 
 log = structlog.get_logger()
 
@@ -20,11 +20,6 @@ _PAGE_SIZE = 500
 # The server ends each watch after this long. Silence past it means that the connection is dead.
 _WATCH_SECONDS = 45
 _GONE = 410
-
-
-class Stored(Protocol):
-    @property
-    def metadata(self) -> Metadata: ...
 
 
 T = TypeVar("T", bound=Stored)
@@ -45,22 +40,6 @@ class _Page(Generic[T]):
 
 
 _OBJECT = TypeAdapter(Object)
-
-
-@dataclass(frozen=True)
-class Feed(Generic[T]):
-    """Which objects to mirror, and where their news goes."""
-
-    path: str
-    model: type[T]
-    on_set: Callable[[T], None]
-    #: Given the namespace, name and UID. Also called before a namesake replaces the object.
-    on_delete: Callable[[str, str, str], None]
-    field_selector: str = ""
-    label_selector: str = ""
-    #: If set, a server that does not have this kind has no such objects, and this is the problem
-    #: to report meanwhile; empty if that is none.
-    if_not_served: str | None = None
 
 
 class Informer(Generic[T]):

@@ -1,10 +1,8 @@
 """Where objects live on the API server."""
 
-from berth.api.meta import GROUP, VERSION, Metadata
+from berth.api.meta import BERTH_API, Metadata
 from berth.api.pod import Pod
 from berth.api.pod_group import GroupKey
-
-BERTH_API = f"/apis/{GROUP}/{VERSION}"
 
 
 def node_path(name: str) -> str:

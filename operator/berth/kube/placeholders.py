@@ -5,14 +5,12 @@ import time
 from pydantic import TypeAdapter
 
 from berth.api.meta import timestamp
-from berth.api.placeholder import ACCOUNT, HOLDS_NAMESPACE, Want
+from berth.api.placeholder import ACCOUNT, HOLDS_NAMESPACE, PLACEHOLDERS, Want
 from berth.api.pod import Pod
 from berth.api.pod_manifest import PodManifest
 from berth.kube.client import STRATEGIC_PATCH, ApiError, Client
 from berth.kube.paths import pod_path
 from berth.plugins.protocols import UNSCHEDULABLE
-
-PLACEHOLDERS = f"/api/v1/namespaces/{HOLDS_NAMESPACE}/pods"
 
 _POD = TypeAdapter(PodManifest)
 # Its UID changes if the manifests are deleted and applied again.

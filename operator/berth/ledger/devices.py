@@ -5,7 +5,7 @@ The objects change only with the watch, outside any fork.
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from berth.api.claims import ClaimKey, DeviceUse
 from berth.api.device_selectors import Device
@@ -89,6 +89,18 @@ class Devices:
             return claim.status.allocation
         return next(iter(self.granted[claim.key]), None)
 
+    def is_allocated(self, device: DeviceId) -> bool:
+        """Whether the status of a claim lists it."""
+        claims = (self.claims.get(cast(ClaimKey, each)) for each in self.takers[device])
+        return any(
+            c and c.status.allocation and device in c.status.allocation.taken for c in claims
+        )
+
+    def ended_users(self, devices: Iterable[DeviceId]) -> set[str]:
+        """The UIDs of the pods that have ended, and whose claims still have any of these."""
+        takers = {taker for each in devices for taker in self.takers[each]} if self.ended else set()
+        return {uid for uid in self.ended if not takers.isdisjoint(self.reserved[uid])}
+
     def taken_by(self, pod: Pod) -> list[DeviceId]:
         allocations = filter(None, map(self.allocation_of, self.claims_of(pod)))
         return [device for each in allocations for device in each.taken]
@@ -125,8 +137,9 @@ class Devices:
         for use in pod.device_claims:
             self.users.add((pod.namespace, use.claim), pod.uid, sign)
 
-    def grant(self, grant: DeviceGrant, sign: int) -> None:
-        self.granted.add(grant.claim, grant.allocation, sign)
+    def grant(self, grant: DeviceGrant, sign: int, *, is_firm: bool) -> None:
+        if is_firm:
+            self.granted.add(grant.claim, grant.allocation, sign)
         self.take(grant.allocation.taken, grant.claim, sign)
 
     def take(self, devices: Iterable[DeviceId], taker: Hashable, sign: int) -> None:

@@ -25,3 +25,11 @@ Grants = tuple[Grant, ...]
 
 def devices_in(grants: Grants) -> tuple[DeviceId, ...]:
     return tuple(d for g in grants if isinstance(g, DeviceGrant) for d in g.allocation.taken)
+
+
+def taken_in(grants: Grants) -> set[str | DeviceId]:
+    """The volumes and devices that no other claim can then have."""
+    return {
+        *devices_in(grants),
+        *(g.volume for g in grants if isinstance(g, VolumeGrant) and g.volume),
+    }

@@ -163,7 +163,9 @@ class Ledger:
         """Add, update or move a pod. Whether it fits is not checked."""
         placement = Placement(pod, node, hold, grants, tentative)
         self._change(self._put_pod, pod.uid, self._placements.get(pod.uid), placement)
-        if pod.uid in self.devices.departed:
+        if not self._forks:
+            self.devices.ended.discard(pod.uid)
+        elif pod.uid in self.devices.departed:
             self._change(self.devices.set_departed, pod.uid, True, None)
 
     def remove_pod(self, uid: str) -> None:
@@ -280,11 +282,12 @@ class Ledger:
             self.mix.add(pod.uid, pod.requests, special)
 
     def _grant(self, placement: Placement, sign: int) -> None:
+        """What is only promised is closed to others, but nobody may share in it yet."""
         for grant in placement.grants:
             if isinstance(grant, VolumeGrant):
-                self.storage.grant(grant, placement.node, sign)
+                self.storage.grant(grant, placement.node, sign, is_firm=not placement.tentative)
             else:
-                self.devices.grant(grant, sign)
+                self.devices.grant(grant, sign, is_firm=not placement.tentative)
 
     def _special_hardware(self, pod: Pod) -> dict[str, int]:
         extended = {name: n for name, n in pod.requests.items() if "/" in name}

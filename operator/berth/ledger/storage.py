@@ -145,8 +145,9 @@ class Storage:
             del self._pods[pod.uid]
         self._attach(pod.uid, node, self.attachables(pod) if sign > 0 else [])
 
-    def grant(self, grant: VolumeGrant, node: str, sign: int) -> None:
-        self.picks.add(grant.claim, (grant.volume, node), sign)
+    def grant(self, grant: VolumeGrant, node: str, sign: int, *, is_firm: bool) -> None:
+        if is_firm:
+            self.picks.add(grant.claim, (grant.volume, node), sign)
         if grant.volume:
             self.picked.add(grant.volume, grant.claim, sign)
 

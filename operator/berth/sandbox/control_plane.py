@@ -7,7 +7,7 @@ import ssl
 import subprocess
 import sys
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -27,9 +27,9 @@ _GROUPS = {"admin": "system:masters", "system:kube-scheduler": ""}
 class ControlPlane:
     """Use as a context manager. Everything is gone when the block ends."""
 
-    def __init__(self, *, workloads: bool = True) -> None:
+    def __init__(self, *, workloads: bool = True, api_server_flags: Sequence[str] = ()) -> None:
         """Without `workloads`, no controller manager or kubelet runs, and pods are only bound."""
-        self._workloads = workloads
+        self._workloads, self._api_server_flags = workloads, api_server_flags
         self._programs = {
             name: find_program(name)
             for name in ("etcd", "kube-apiserver", "kubectl")
@@ -114,6 +114,7 @@ class ControlPlane:
             "--service-cluster-ip-range=10.96.0.0/16",
             # Nodes are plain objects here, and nothing would lift their not-ready taint.
             "--disable-admission-plugins=TaintNodesByCondition",
+            *self._api_server_flags,
         )
         server.wait_until(lambda: self._answers(f"{self.url}/readyz"))
         return server

@@ -22,9 +22,10 @@ from berth.api.node import Node, NodeManifest
 from berth.api.pod import Pod
 from berth.api.pod_manifest import PodManifest
 from berth.kube.client import STRATEGIC_PATCH, Client
-from berth.kube.informer import Feed, Informer
+from berth.kube.informer import Informer
 from berth.kube.paths import pod_path
 from berth.kube.writer import Writer
+from berth.scheduling.feed import Feed
 from berth.server.logs import configure_logging
 
 _READINESS = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")

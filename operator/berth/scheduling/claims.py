@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from berth.api.claims import ClaimKey
 from berth.api.pod import Pod
 from berth.ledger.grants import VolumeGrant
+from berth.ledger.ledger import Placement
 from berth.ledger.tally import Tally
 from berth.plugins.dynamic_resources import ELSEWHERE
 from berth.plugins.protocols import Change
@@ -79,6 +80,8 @@ class Claims:
             del wait.binds[uid]
             wait.orders = [each for each in wait.orders if each.pod != uid]
             self._stirred[wait] = None
+            if (gang := wait.gang) and len(wait.binds) + len(gang.bound) < gang.min_member:
+                wait.failure = "the gang has lost a member"
 
     # What the cycle asks.
 
@@ -104,7 +107,20 @@ class Claims:
         elif not gang:
             self._cluster.plan.binds += binds
 
+    def waiting_below(self, priority: int) -> list[Placement]:
+        waiting = map(self._ledger.placements.__getitem__, self._wait_of)
+        return [each for each in waiting if each.pod.priority < priority]
+
+    def give_way(self, uid: str, now: float) -> None:
+        if wait := self._wait_of.get(uid):
+            wait.failure = "a pod of a higher priority needs the room"
+            self._look_at(wait, now)
+
     def sweep(self, now: float) -> None:
+        if not self._next_sweep:  # Pods may have ended while no Berth was looking.
+            self._next_sweep, devices = now, self._ledger.devices
+            known = self._ledger.placements.keys() | self._cluster.pending.keys()
+            devices.ended |= set(devices.reserved.keys()) - known
         if self._wait_of and now >= self._next_sweep:
             self._next_sweep = now + SWEEP_INTERVAL
             self._stirred |= dict.fromkeys(self._wait_of.values())

@@ -50,9 +50,11 @@ class Cluster:
         books = (self.ledger, self.queue, self.quotas, self.promises, self.profiles)
         self.reservations = Reservations(*books, self.backing, config.reservations)
         self.gangs = Gangs(*books, config.gangs)
-        self.preemption = Preemption(self.ledger, self.promises, self.gangs, config.preemption)
-        self.starvation = Starvation(self.ledger, self.queue, self.promises, config.starvation)
         self.claims = Claims(self, config.volume_timeout)
+        self.preemption = Preemption(
+            self.ledger, self.promises, self.gangs, self.claims, config.preemption
+        )
+        self.starvation = Starvation(self.ledger, self.queue, self.promises, config.starvation)
         self.queue.on_remove = self._unit_left
         self.backing.on_news = lambda hold: self.reservations.mark_changed(hold.partition("/")[0])
         self.backing.is_leaving = lambda pod: self.promises.awaited_until(pod) is not None

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from berth.api.claims import ClaimKey
 from berth.api.devices import DeviceId, ResourceClaim, ResourceSlice
-from berth.api.placeholder import HOLDS_NAMESPACE
 from berth.api.shadow import shadow_owner
 from berth.api.storage import CsiNode, PersistentVolume, VolumeAttachment, VolumeClaim
 from berth.plugins.protocols import Change
@@ -59,11 +58,13 @@ class Supplies:
     def set_device_claim(self, key: ClaimKey, claim: ResourceClaim | None) -> None:
         """The binder tells it what it has written, so the watch may come later with less."""
         cluster, devices = self._cluster, self._devices
-        if key[0] == HOLDS_NAMESPACE and (
-            cluster.backing.shadows.takes(key[1], claim) or (claim and shadow_owner(claim))
-        ):
-            return  # The ledger has the hold itself.
         before = devices.claims.get(key)
+        if claim and shadow_owner(claim):  # The ledger has the hold itself.
+            cluster.backing.shadows.see(claim)
+            return
+        if not (claim or before):
+            cluster.backing.shadows.lose(key[1])
+            return
         if claim and before and _version(claim) <= _version(before) > 0:
             return
         had, has = _taken(before), _taken(claim)
@@ -86,6 +87,9 @@ class Supplies:
         cluster, devices = self._cluster, self._devices
         for each in changed:
             cluster.reservations.touch(list(devices.takers[each]), review=True)
+            for hold in filter(None, map(self._ledger.holds.get, devices.takers[each])):
+                cluster.backing.mark_changed(hold.node)
+            cluster.backing.shadows.look_again_at(each)
             if device := devices.by_id.get(each):
                 cluster.promises.nudge_those_on(device.reach.node_name)
 

@@ -22,7 +22,7 @@ from berth.api.wire import EMPTY
 from berth.ledger.holds import Hold
 from berth.ledger.ledger import Ledger
 from berth.scheduling.backing.placeholders import Placeholders, Trouble, hold_of, is_admitted
-from berth.scheduling.backing.shadows import Shadows
+from berth.scheduling.backing.shadows import Shadows, ShadowWork
 from berth.scheduling.backing.wants import (
     fit_beside,
     is_about_to_arrive,
@@ -41,6 +41,7 @@ class Work:
     guard: bool = False
     surplus: list[Pod] = field(default_factory=list)
     missing: list[Want] = field(default_factory=list)
+    shadows: ShadowWork = field(default_factory=ShadowWork)
     #: When to look again even if nothing happens.
     until: float | None = None
 
@@ -57,7 +58,7 @@ class Backing:
         """While not `enabled`, it only clears away what an earlier Berth left."""
         self._ledger, self._names, self.settings, self.enabled = ledger, names, settings, enabled
         self.placeholders = Placeholders(self._news)
-        self.shadows = Shadows(names, lambda hold: self.on_news(hold), enabled=enabled)
+        self.shadows = Shadows(ledger, names, self._news)
         #: The nodes on which the watch shows a guard of ours.
         self.guarded: set[str] = set()
         #: The nodes on which it has shown one go.
@@ -122,7 +123,12 @@ class Backing:
         return changed | set(filter(self.has_business_on, touched))
 
     def has_business_on(self, node: str) -> bool:
-        known = (self.guarded, self.placeholders.troubles, self._awaiting_since)
+        known = (
+            self.guarded,
+            self.placeholders.troubles,
+            self._awaiting_since,
+            self.shadows.on_node,
+        )
         if any(node in each for each in known) or self.placeholders.at(node):
             return True
         ledger = self._ledger
@@ -137,7 +143,7 @@ class Backing:
         want = want_for(self._ledger, hold, self._names) if self.enabled else None
         present = self.placeholders.at(hold.node)
         is_backed = want is None or any(want.is_met_by(p) and is_admitted(p) for p in present)
-        return is_backed and self.shadows.cover(hold)
+        return is_backed and (not self.enabled or self.shadows.cover(hold))
 
     def trouble(self, node: str, hold: str) -> Trouble | None:
         return self.placeholders.troubles.get(node, {}).get(hold)
@@ -164,6 +170,7 @@ class Backing:
         if self.enabled and node and not node.terminating:
             wants = wants_on(self._ledger, node, present, self._names)
         work = _compare(wants, present)
+        work.shadows = self.shadows.work(site, enabled=self.enabled)
         self._forget_troubles(site, {want.hold for want in wants})
         due = [at + self.settings.admitted_within for at in self._first_seen.get(site, {}).values()]
         missing, work.missing, is_backing_off = work.missing, [], False
@@ -177,8 +184,13 @@ class Backing:
             staying = [each for each in present if each not in work.surplus]
             work.missing = possible(self._ledger, node, staying, work.missing)
             is_arriving = any(map(is_about_to_arrive, self._ledger.pods_on(site)))
-            has_successor = bool(work.missing) or is_backing_off or is_arriving
-            is_handing_over = bool(work.surplus) or is_guarded or site in self.guarded
+            due_shadows = [
+                s for s, _ in work.shadows.missing if s.hold not in self.shadows.troubles
+            ]
+            has_successor = bool(work.missing or due_shadows) or is_backing_off or is_arriving
+            is_handing_over = (
+                bool(work.surplus or work.shadows.surplus) or is_guarded or site in self.guarded
+            )
             awaited_until = self._await_departures(site, now)
             work.guard = (is_handing_over and has_successor) or now < awaited_until
             due.append(awaited_until)
@@ -211,6 +223,11 @@ class Backing:
             if pod.is_bound and self.is_leaving(pod)
             if is_promised or self._ledger.holds.get(hold) or self.is_kept_for_gang(pod)
         }
+        if self._ledger.devices.ended:  # Their devices can be shadowed only once released.
+            devices = self.shadows.kept_on(node)
+            leaving |= {
+                uid: seen.get(uid, now) for uid in self._ledger.devices.ended_users(devices)
+            }
         if not leaving:
             return 0
         self._awaiting_since[node] = leaving

@@ -340,13 +340,13 @@ class Reservations:
             if (adopted := self.ledger.placements.get(uid)) and adopted.hold == slot.key:
                 self.ledger.set_pod(adopted.pod, adopted.node)
         self.quotas.release(slot.key)
+        self.backing.shadows.troubles.pop(slot.uid, None)
         self._put(slot.key, None)
 
     def _put(self, key: SlotKey, hold: Hold | None) -> None:
         previous = self.ledger.holds.get(key)
         if hold == previous:
             return
-        self.backing.shadows.follow(previous, hold)
         if hold:
             self.ledger.set_hold(hold)
             looks_the_same = previous is not None and previous.stand_in == hold.stand_in

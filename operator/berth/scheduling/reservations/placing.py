@@ -167,7 +167,10 @@ class SlotPlacer:
             with ledger.trial():
                 for pod in pods:
                     ledger.remove_pod(pod.uid)
-                fits = Attempt(ledger, self._terms.stand_in, self._profile).allows(Spot(node))
+                attempt = Attempt(ledger, self._booking.member(slot), self._profile)
+                fits = attempt.allows(Spot(node))
+                needed = devices_in(attempt.spot_on(node).grants) if fits else ()
+                devices = devices if len(devices) >= len(needed) else needed
                 if fits and self._share_required_labels([*home, node]):
                     ledger.set_hold(replace(self._booking.hold(slot, node), devices=devices))
                     for pod in pods:

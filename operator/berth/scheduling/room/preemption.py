@@ -9,7 +9,8 @@ from berth.api.config import PreemptionSettings
 from berth.api.pod import Pod
 from berth.api.pod_group import GroupKey, group_of
 from berth.api.quantity import PODS
-from berth.ledger.ledger import Ledger
+from berth.ledger.grants import taken_in
+from berth.ledger.ledger import Ledger, Placement
 from berth.scheduling.plan import Eviction
 from berth.scheduling.room.planning import fit_again, plan_room
 from berth.scheduling.room.promises import Kind, Promise, Promises
@@ -32,12 +33,25 @@ class Gangs(Protocol):
     def give_up_room(self, key: GroupKey, node: str) -> None: ...
 
 
+class VolumeWaits(Protocol):
+    """Pods that wait for volumes have not started, so they give way without being evicted."""
+
+    def waiting_below(self, priority: int) -> list[Placement]: ...
+
+    def give_way(self, uid: str, now: float) -> None: ...
+
+
 class Preemption:
     def __init__(
-        self, ledger: Ledger, promises: Promises, gangs: Gangs, settings: PreemptionSettings
+        self,
+        ledger: Ledger,
+        promises: Promises,
+        gangs: Gangs,
+        waits: VolumeWaits,
+        settings: PreemptionSettings,
     ) -> None:
         self._ledger, self._promises = ledger, promises
-        self._gangs, self._settings = gangs, settings
+        self._gangs, self._waits, self._settings = gangs, waits, settings
 
     def plan(self, key: str, need: Need, now: float) -> Promise | None:
         """Room that is only kept for those of a lower priority gives way even to a unit that may
@@ -51,7 +65,10 @@ class Preemption:
         try:
             with ledger.trial():
                 rooms = self._gangs.lift_rooms_below(need.priority, need.group)
-                if not (outranked or rooms or has_victims):
+                waiters = self._waits.waiting_below(need.priority) if self._may_evict(need) else []
+                for waiter in waiters:
+                    ledger.remove_pod(waiter.pod.uid)
+                if not (outranked or rooms or has_victims or waiters):
                     return None
                 ledger.free_devices_of_ended_pods()
                 band_of = self._gangs.bands()
@@ -62,12 +79,19 @@ class Preemption:
         if plan is None:
             return None
         nodes = {place.node for place in plan.places.values()}
-        displaced = [p for p in outranked if any(each.node in nodes for each in p.places.values())]
+        taken = {each for place in plan.places.values() for each in taken_in(place.grants)}
+
+        def is_in_the_way(place: Placement) -> bool:
+            return place.node in nodes or not taken.isdisjoint(taken_in(place.grants))
+
+        displaced = [each for each in outranked if any(map(is_in_the_way, each.places.values()))]
         rooms = [(group, node) for group, node in rooms if node in nodes]
         if not (displaced or rooms or self._may_evict(need)):
             return None  # It would only be waiting for pods that are leaving, as any pod may.
         for promise in displaced:
             promises.revoke(promise.key)
+        for waiter in filter(is_in_the_way, waiters):
+            self._waits.give_way(waiter.pod.uid, now)
         for group, node in rooms:
             self._gangs.give_up_room(group, node)
         return Promise(

@@ -76,11 +76,11 @@ class Starvation:
             return None  # It stays first in line, so that the claims before it drain.
         del self._line[key]
         self._call_next()
-        if plan is None or not possible:
-            wait.claims_at = now + max(settings.after, _SHORTEST_PAUSE)
-            return None
-        promise = Promise(key, need.priority, Kind.CLAIM, places=plan.places)
-        return promise if self.still_holds(promise, need, now) else None
+        promise = Promise(key, need.priority, Kind.CLAIM, places=plan.places if plan else {})
+        if possible and self.still_holds(promise, need, now):
+            return promise
+        wait.claims_at = max(wait.claims_at, now + max(settings.after, _SHORTEST_PAUSE))
+        return None
 
     def still_holds(self, claim: Promise, need: Need, now: float) -> bool:
         """Also notes its progress, and when it will be complete."""

@@ -37,9 +37,9 @@ from berth.api.storage import (
     VolumeClaim,
 )
 from berth.api.workloads import PlainSelecting, Selecting
-from berth.kube.informer import Feed, Stored
-from berth.kube.paths import BERTH_API
-from berth.kube.placeholders import PLACEHOLDERS
+from berth.scheduling.feed import Feed, Stored
+from berth.api.meta import BERTH_API
+from berth.api.placeholder import PLACEHOLDERS
 from berth.ledger.catalog import Controller
 from berth.plugins.protocols import Change
 from berth.scheduling.cluster import Cluster
