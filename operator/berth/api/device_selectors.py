@@ -82,9 +82,10 @@ class Device:
 @lru_cache(maxsize=CACHE_SIZE)
 def compiled(expression: str) -> cel.Expression:
     """Raises ValueError if it needs a part of Kubernetes' CEL library that is not here."""
-    # To Kubernetes an unknown domain is an empty map.
+    # To Kubernetes an unknown domain is an empty map. Without `dyn` its fields fail to type-check.
     lenient = _STRING_OR_DOMAIN.sub(
-        lambda found: f"{found[1]}[?{found[2]}].orValue({{}})" if found[1] else found[0], expression
+        lambda found: f"dyn({found[1]}[?{found[2]}].orValue({{}}))" if found[1] else found[0],
+        expression,
     )
     try:
         return _environment().compile(lenient)

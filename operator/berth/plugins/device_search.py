@@ -134,10 +134,13 @@ class Search:
             for each in found
             for device in each.candidates
         )
+        by_class: dict[str, list[str]] = {}
+        for each in found:
+            by_class.setdefault(each.ask.device_class_name, []).append(each.name)
         config = [
-            Configuration(given.opaque, (each.name,), "FromClass")
-            for each in found
-            for given in self._classes[each.ask.device_class_name].spec.config
+            Configuration(given.opaque, tuple(requests), "FromClass")
+            for name, requests in by_class.items()
+            for given in self._classes[name].spec.config
         ]
         config += (
             Configuration(given.opaque, given.requests, "FromClaim")
@@ -165,9 +168,10 @@ def _match(choices: list[_Choice]) -> list[_Choice] | None:
         return None
     if len(choices) == 1:
         return [choices[0]._replace(candidates=choices[0].candidates[: choices[0].number])]
-    # An administrator's access excludes only other requests of the same claim.
+    # No claim gets a device twice, but one that is only for an administrator shares with others.
+    exclusive = {each.claim for each in choices if not each.ask.admin_access}
     options: list[list[Hashable]] = [
-        [(device, each.claim if each.ask.admin_access else None) for device in each.candidates]
+        [(device, None if each.claim in exclusive else each.claim) for device in each.candidates]
         for each in choices
     ]
     holder: dict[Hashable, int] = {}
