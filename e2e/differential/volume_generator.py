@@ -25,6 +25,8 @@ class VolumeGenerator:
 
     def pod(self, name):
         volumes = self._dice.some(self._pod_volume, 1, 3)
+        # kube-scheduler conflicts with its own write if a pod names an unbound claim twice.
+        volumes = [each for n, each in enumerate(volumes) if each not in volumes[:n]]
         return make.pod(name, volumes=[v | {"name": f"v{n}"} for n, v in enumerate(volumes)])
 
     def _nodes_and_limits(self):
