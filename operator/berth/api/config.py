@@ -103,6 +103,8 @@ class Config(Settings):
     placeholders: PlaceholderSettings = PlaceholderSettings()
     volume_timeout: Seconds = Field(default=600, gt=0)
     """How long a pod keeps its node while its volumes are provisioned and bound."""
+    node_selector: str = ""
+    """A label selector, as kubectl takes it. Berth then knows only those nodes: its pool."""
     binds_in_flight: int = Field(default=64, ge=1, le=1024)
 
     @model_validator(mode="after")

@@ -12,6 +12,12 @@ from berth.api.pod_group import PodGroup
 from berth.api.reservation import Reservation
 
 _HEADER = "# Generated from operator/berth/api by `make crds`. Do not edit.\n"
+# To delete a CRD deletes all its objects, and so drops every hold.
+_NEVER_PRUNED = {
+    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    "helm.sh/resource-policy": "keep",
+}
 
 
 def _column(name: str, path: str, kind: str = "string", *, wide: bool = False) -> dict[str, Any]:
@@ -77,7 +83,7 @@ def _definition(
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{GROUP}"},
+        "metadata": {"name": f"{plural}.{GROUP}", "annotations": _NEVER_PRUNED},
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",

@@ -39,6 +39,7 @@ class Cluster:
     def __init__(self, config: Config, *, sole_scheduler: bool = True) -> None:
         """Unless it is the `sole_scheduler`, held room is backed by placeholders."""
         self.profiles = {each.scheduler_name: Profile(each) for each in config.serving([]).profiles}
+        self.node_selector = config.node_selector
         self.ledger = Ledger()
         self.queue = Queue(config.queue)
         self.quotas = Quotas(self.ledger.catalog.admission, partial(self.queue.wake, Change.QUOTA))

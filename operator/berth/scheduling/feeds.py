@@ -123,6 +123,7 @@ def _surroundings(cluster: Cluster) -> list[Feed[Any]]:
             NodeManifest,
             cluster.see_node,
             lambda _, name, __: cluster.set_node(name, None),
+            label_selector=cluster.node_selector,
         ),
         Feed(
             "/api/v1/namespaces",
