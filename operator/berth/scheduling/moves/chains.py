@@ -27,6 +27,7 @@ from berth.scheduling.moves.survey import Survey, fewest_covering
 from berth.scheduling.profile import Profile
 
 _MOST_TARGETS = 64
+_WORK_PER_CHILD = 0.1
 
 
 class Reach(NamedTuple):
@@ -36,9 +37,9 @@ class Reach(NamedTuple):
     destinations: int
     #: How many nodes are tried for a pod that others would have to make way for in turn.
     detours: int
-    #: How many partial plans are taken up: in all, and once there is a plan to improve on.
-    effort: int
-    polish: int
+    #: How much work is spent: in all, and once there is a plan to improve on.
+    effort: float
+    polish: float
 
 
 class Cost(NamedTuple):
@@ -107,9 +108,9 @@ class Chains:
             if not sketch.goals:
                 best, effort = sketch, min(effort, reach.polish)
                 continue
-            effort -= 1
             self._draft.show(sketch.steps)
-            for child in self._children(sketch, reach):
+            children = self._children(sketch, reach)
+            for child in children:
                 if child.cost.moves < math.inf and (key := _key(child, start)) not in seen:
                     seen.add(key)
                     # Among equals the most advanced goes first, to reach a whole plan soon.
@@ -117,7 +118,9 @@ class Chains:
                     turn = (*child.cost[:2], -progress, child.cost.size, next(order))
                     heapq.heappush(heap, (turn, child))
             party = sketch.goals[-1].party
-            yield from self._draft.spend(len(party.movers) if party else 1)
+            work = (len(party.movers) if party else 1) + len(children) * _WORK_PER_CHILD
+            effort -= work
+            yield from self._draft.spend(work)
         return best
 
     def _children(self, sketch: Sketch, reach: Reach) -> list[Sketch]:

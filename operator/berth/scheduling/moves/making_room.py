@@ -32,8 +32,9 @@ from berth.scheduling.together import (
     place_together,
 )
 
-_DIRECT = Reach(destinations=1, detours=0, effort=600, polish=0)
-_WIDE = Reach(destinations=6, detours=6, effort=3000, polish=400)
+_DIRECT = Reach(destinations=1, detours=0, effort=1000, polish=0)
+_WIDE = Reach(destinations=6, detours=6, effort=3000, polish=600)
+_JOINT = _WIDE._replace(polish=2000)
 _MOST_SEARCHED_AS_ONE = 4
 _MOST_DOMAINS = 16
 # No further domain is begun after this much work: with a plan in hand, and without.
@@ -144,7 +145,7 @@ class _Planner:
         if 1 < need <= _MOST_SEARCHED_AS_ONE:
             goals = tuple(Goal(pod, profile) for pod in reversed(self._members[:need]))
             chains = Chains(self._draft, self._survey, domain, coveted=())
-            best = yield from chains.cheapest(Sketch(goals=goals), _WIDE, best)
+            best = yield from chains.cheapest(Sketch(goals=goals), _JOINT, best)
         return best
 
     def _one_by_one(self, domain: Floats) -> Search[Sketch | None]:
@@ -174,7 +175,7 @@ class _Planner:
         chains = Chains(self._draft, self._survey, domain, coveted)
         start = sketch.with_goals(Goal(pod, request.profile))
         direct = yield from chains.cheapest(start, _DIRECT, None)
-        wide = _WIDE._replace(polish=_WIDE.polish // request.need)
+        wide = _WIDE._replace(polish=_WIDE.polish / request.need)
         return (yield from chains.cheapest(start, wide, direct))
 
     def _prospects(self, pod: Pod, ranks: Floats) -> tuple[Floats, Floats]:
