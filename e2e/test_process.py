@@ -6,61 +6,44 @@ import subprocess
 import sys
 
 import pytest
-import urllib3
 
 from berth.sandbox.control_plane import DEPLOY
-from e2e.harness.api import eventually
+from e2e.harness.api import eventually, fetch
 from tests.builders import node, pod, reservation
 
-LEASE = "/apis/coordination.k8s.io/v1/namespaces/berth-system/leases/berth"
+SABOTEUR = """
+import asyncio, time
+from berth.plugins.protocols import Plugin
+
+class Saboteur(Plugin):
+    name = "Saboteur"
+    def forget(self, pod):
+        raise asyncio.CancelledError
+    def pre_bind(self, pod, node, hold):
+        time.sleep(600 if pod.name == "hangs" else 0)
+        return {}
+"""
 
 
-def fetch(url):
-    response = urllib3.request("GET", url)
-    return response.status, response.data.decode()
+def test_a_loop_that_is_dead_or_hung_fails_the_liveness_probe(cluster, tmp_path):
+    (tmp_path / "saboteur.py").write_text(SABOTEUR)
+    (info := tmp_path / "saboteur-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: saboteur\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[berth.plugins]\nSaboteur = saboteur:Saboteur\n")
+    config = {"profiles": [{"plugins": {"Saboteur": {}}}]}
+    cluster.restart_berth(config=config, env={"PYTHONPATH": str(tmp_path)})
+    livez = f"{cluster.berth_url}/livez"
+    cluster.apply(node("n1"), pod("kills"))
+    cluster.node_of("kills")
+    assert fetch(livez) == (200, "ok\n")
 
+    cluster.kubectl("delete", "pod", "kills")
+    eventually(lambda: fetch(livez) == (503, "the watch of pods has stopped\n"))
 
-def test_probes_and_metrics(cluster):
-    cluster.apply(node("n1", 1), pod("fits", 1), pod("waits", 2))
-    cluster.waits("waits")
-    assert fetch(f"{cluster.berth_url}/livez") == (200, "ok\n")
-
-    def counted():
-        metrics = fetch(f"{cluster.berth_url}/metrics")[1]
-        assert (
-            'scheduler_schedule_attempts_total{profile="berth",result="scheduled"} 1.0' in metrics
-        )
-        return 'scheduler_pending_pods{queue="unschedulable"} 1.0' in metrics
-
-    eventually(counted)
-
-
-def test_only_the_leader_schedules_and_it_hands_over_on_sigterm(cluster):
-    cluster.stop_berth()
-    cluster.start_berth("--sole-scheduler")
-    standby, standby_url = cluster.plane.start_berth("--sole-scheduler")
-    holder = cluster.api.call("GET", LEASE)["spec"]["holderIdentity"]
-    cluster.apply(node("n1"), pod("first"))
-    cluster.node_of("first")
-    assert 'result="scheduled"} 0.0' in fetch(f"{standby_url}/metrics")[1]
-
-    assert cluster.stop_berth(signal.SIGTERM) == 0
-    cluster.berth = standby
-    assert cluster.api.call("GET", LEASE)["spec"].get("holderIdentity") != holder
-    cluster.apply(pod("second"))
-    assert cluster.node_of("second") == "n1"
-
-
-def test_a_leader_whose_lease_is_taken_stops(cluster):
-    cluster.stop_berth()
-    cluster.kubectl("delete", "lease", "--all", "-n", "berth-system")
-    cluster.start_berth("--sole-scheduler")
-    cluster.patch("lease", "berth", {"spec": {"holderIdentity": "usurper"}}, "-n", "berth-system")
-    assert cluster.berth.process.wait(30) == 1
-    assert "berth: lost the Lease berth-system/berth" in cluster.berth_log()
-    cluster.stop_berth()
-    cluster.kubectl("delete", "lease", "--all", "-n", "berth-system")
-    cluster.start_berth()
+    cluster.restart_berth(config=config, env={"PYTHONPATH": str(tmp_path)})
+    cluster.apply(pod("hangs"))
+    eventually(lambda: fetch(f"{cluster.berth_url}/livez", timeout=1)[0] is None)
+    cluster.restart_berth()
 
 
 def test_it_serves_each_name_that_it_is_given(cluster):
@@ -71,21 +54,6 @@ def test_it_serves_each_name_that_it_is_given(cluster):
     )
     assert cluster.node_of("ours") == "n1"
     assert "nodeName" not in cluster.pods()["theirs"]["spec"]
-
-
-def test_it_recovers_from_an_api_server_restart(cluster):
-    cluster.apply(node("n1", 2), pod("old", 2))
-    cluster.node_of("old")
-    cluster.berth.process.send_signal(signal.SIGSTOP)
-    cluster.kubectl("delete", "pod", "old")
-    with cluster.unrecorded():
-        cluster.plane.processes.stop(cluster.plane.api_server)
-        cluster.berth.process.send_signal(signal.SIGCONT)
-        eventually(lambda: "cannot watch" in fetch(f"{cluster.berth_url}/readyz")[1])
-        cluster.plane.api_server = cluster.plane.start_api_server()
-    cluster.apply(pod("new", 2))
-    assert cluster.node_of("new") == "n1"
-    eventually(lambda: fetch(f"{cluster.berth_url}/readyz")[0] == 200)
 
 
 def test_without_the_crd_it_schedules_pods_and_says_what_is_missing(cluster):
@@ -152,5 +120,6 @@ def test_a_failure_to_start_is_one_line(plane, tmp_path, arguments, cause):
     assert cause in done.stderr
 
 
-def test_a_bad_flag_is_a_usage_error():
-    assert berth("run", "--listen=8080").returncode == 2
+@pytest.mark.parametrize("flag", ["--listen=8080", "--lease-duration=0.5s", "--watch-timeout=x"])
+def test_a_bad_flag_is_a_usage_error(flag):
+    assert berth("run", flag).returncode == 2

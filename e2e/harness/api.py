@@ -64,6 +64,15 @@ def collection(manifest, namespace="default"):
     return f"{root}{scope}/{plural}"
 
 
+def fetch(url, timeout=30):
+    """The status and the text. With no answer, the status is None."""
+    try:
+        response = urllib3.request("GET", url, timeout=timeout, retries=False)
+    except urllib3.exceptions.HTTPError as error:
+        return None, str(error)
+    return response.status, response.data.decode()
+
+
 def eventually(probe, timeout=60, interval=0.05):
     """Return the first true result. An AssertionError counts as "not yet"."""
     deadline = time.monotonic() + timeout

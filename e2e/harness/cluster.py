@@ -9,6 +9,7 @@ from berth.sandbox.objects import as_list
 from e2e.auditor.reading import condition
 from e2e.harness.api import eventually
 from e2e.harness.recorder import Recorder
+from e2e.harness.replica import LEASES, Replica
 
 
 class KubectlError(Exception):
@@ -133,7 +134,7 @@ class SandboxCluster(Cluster):
         kubectl = [plane.kubectl_path, f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={cache}"]
         super().__init__(api, kubectl, namespace)
         self.plane = plane
-        self.berth = None
+        self.berth, self.replicas = None, []
         self.expects_tracebacks = False
 
     def start_berth(self, *arguments, env=None):
@@ -151,8 +152,27 @@ class SandboxCluster(Cluster):
         self.start_berth("--no-leader-elect", *arguments, env=env)
 
     def stop_berth(self, how=signal.SIGKILL):
+        while len(self.replicas) > 1:
+            self.stop_replica(self.replicas[0])
+        if self.replicas:
+            return self.stop_replica(self.replicas[0], how)
         berth, self.berth = self.berth, None
         return self.plane.processes.stop(berth, how)
+
+    def start_replica(self, *arguments):
+        """The first takes the place of the test's own Berth, and finds no Lease."""
+        if self.berth and not self.replicas:
+            self.stop_berth()
+            self.api.call("DELETE", LEASES)
+        self.is_backed = "--sole-scheduler" not in arguments
+        self.replicas.append(replica := Replica(self.plane, arguments))
+        self.berth = replica.child
+        return replica
+
+    def stop_replica(self, replica, how=signal.SIGKILL):
+        self.replicas.remove(replica)
+        self.berth = self.replicas[-1].child if self.replicas else None
+        return replica.stop(how)
 
     @contextmanager
     def unrecorded(self):

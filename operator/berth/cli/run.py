@@ -1,5 +1,6 @@
 """`berth run`."""
 
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -24,7 +25,16 @@ def run(
         Option(metavar="NAME", help="Serve this schedulerName; repeatable. The default is berth."),
     ] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="Plugins and tuning.")] = None,
+    node_selector: Annotated[
+        str | None, Option(metavar="SELECTOR", help="Serve only the nodes with these labels.")
+    ] = None,
     leader_elect: Annotated[bool, Option(help="Hold a Lease while scheduling.")] = True,
+    lease_duration: Annotated[
+        str, Option(metavar="DURATION", help="How long a standby waits for a silent leader.")
+    ] = "15s",
+    watch_timeout: Annotated[
+        str, Option(metavar="DURATION", help="A watch that is silent for longer is opened anew.")
+    ] = "30s",
     sole_scheduler: Annotated[
         bool,
         Option(
@@ -43,6 +53,8 @@ def run(
     """Run the scheduler."""
     address = _address(listen, "--listen")
     debug_address = _address(debug_listen, "--debug-listen") if debug_listen else None
+    lease_seconds = _whole_seconds(lease_duration, "--lease-duration")
+    watch_seconds = _whole_seconds(watch_timeout, "--watch-timeout")
 
     import uvloop
 
@@ -52,6 +64,8 @@ def run(
     from berth.server.logs import configure_logging
 
     settings = (load_config(config) if config else Config()).serving(scheduler_name or [])
+    if node_selector is not None:
+        settings = settings.model_copy(update={"node_selector": node_selector})
     configure_logging(log_level)
     options = Options(
         kubeconfig,
@@ -61,8 +75,19 @@ def run(
         debug_address and Address(*debug_address),
         leader_elect,
         sole_scheduler,
+        lease_seconds,
+        watch_seconds,
     )
     uvloop.run(run_operator(options))
+
+
+def _whole_seconds(text: str, flag: str) -> int:
+    from berth.api.duration import parse_duration
+
+    with suppress(ValueError):
+        if 1 <= (seconds := parse_duration(text)) <= 3600 and seconds == int(seconds):
+            return int(seconds)
+    raise typer.BadParameter("give whole seconds from 1s to 1h, as in 15s", param_hint=flag)
 
 
 def _address(text: str, flag: str) -> tuple[str, int]:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import itertools
 import signal
+import time
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ import structlog
 from berth.api.config import Config
 from berth.api.meta import GROUP, VERSION
 from berth.api.reservation import Phase
+from berth.controllers.mirror import Mirror
 from berth.controllers.reconcilers import WATCHED
 from berth.controllers.scheduler import Scheduler
 from berth.errors import BerthError
@@ -24,11 +26,12 @@ from berth.scheduling.cluster import Cluster
 from berth.scheduling.cycle import Cycle
 from berth.server.debug import Debugger
 from berth.server.http import Address, health_routes, serving
-from berth.server.metrics import Metrics
+from berth.server.metrics import Metrics, Vitals
 
 log = structlog.get_logger()
 
-_DRAIN_SECONDS = 2.0
+# After SIGTERM: how long writes are still begun, and then how long the last are awaited.
+_DRAIN_SECONDS, _LANDING_SECONDS = 1.5, 3.0
 _KOPF_RESTART_SECONDS = 5.0
 
 
@@ -41,21 +44,23 @@ class Options:
     debug_listen: Address | None
     leader_elect: bool
     sole_scheduler: bool
+    lease_seconds: int
+    watch_seconds: int
 
 
 async def run_operator(options: Options) -> None:
     # Pods make millions of short-lived objects and almost no cycles among them.
     gc.set_threshold(50_000, 20, 20)
     cluster = Cluster(options.config, sole_scheduler=options.sole_scheduler)
-    cycle, metrics = Cycle(cluster), Metrics(cluster)
+    cycle = Cycle(cluster)
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client(options.kubeconfig, options.context))
         try:
             await client.request("GET", "/api")
         except ApiError as error:
             raise BerthError(f"cannot use the cluster: {error}; check the kubeconfig") from error
-        process = _Process(client, options, cycle, metrics)
-        routes = health_routes(process.problems, metrics.registry)
+        process = _Process(client, options, cycle)
+        routes = health_routes(process.deaths, process.problems, process.metrics.registry)
         await stack.enter_async_context(serving(routes, options.listen, "--listen"))
         if options.debug_listen:
             debug = Debugger(cluster, cycle, process.is_scheduling).app()
@@ -64,21 +69,37 @@ async def run_operator(options: Options) -> None:
 
 
 class _Process:
-    def __init__(self, client: Client, options: Options, cycle: Cycle, metrics: Metrics) -> None:
-        self._client, self._options, self._cycle, self._metrics = client, options, cycle, metrics
+    def __init__(self, client: Client, options: Options, cycle: Cycle) -> None:
+        self._client, self._options, self._cycle = client, options, cycle
         # In one order everywhere, so that two Berths with names in common cannot deadlock.
         names = sorted(cycle.cluster.profiles) if options.leader_elect else []
-        self._leases = [Lease(client, name) for name in names]
+        self._leases = [Lease(client, name, options.lease_seconds) for name in names]
+        client.may_write = self._leads
+        self._mirror = Mirror(client, cycle.cluster, options.watch_seconds)
+        self.metrics = Metrics(cycle.cluster, client, self._vitals)
         self._work: asyncio.Task[None] | None = None
+        self._loops: list[asyncio.Task[None]] = []
         self._scheduler: Scheduler | None = None
         self._stop = asyncio.Event()
 
+    def deaths(self) -> list[str]:
+        """A loop that raises ends the process. One that is cancelled would end unnoticed."""
+        if self._stop.is_set():
+            return []
+        loops = [*self._loops, *self._mirror.loops]
+        return [f"{loop.get_name()} has stopped" for loop in loops if loop.done()]
+
     def problems(self) -> list[str]:
         """One that stands by is ready, or a rolling update would never replace the leader."""
-        if self._scheduler:
-            return self._scheduler.problems()
-        awaited = next((lease for lease in self._leases if not lease.held), None)
-        return awaited.problems() if awaited else ["starting"]
+        leases = [lease.problem for lease in self._leases if lease.problem]
+        return leases + self._mirror.problems() + self._client.problems()
+
+    def _leads(self) -> bool:
+        return all(lease.held for lease in self._leases)
+
+    def _vitals(self) -> Vitals:
+        leads = self.is_scheduling() and self._leads()
+        return Vitals(leads, not (self.deaths() or self.problems()), self._mirror.lags())
 
     def is_scheduling(self) -> bool:
         return self._scheduler is not None and self._scheduler.is_scheduling
@@ -148,31 +169,62 @@ class _Process:
         try:
             # If any loop or write dies, all stop, and so does the process.
             async with asyncio.TaskGroup() as tasks:
-                for lease in self._leases:
-                    await lease.acquire()
-                    tasks.create_task(lease.keep())
-                self._scheduler = Scheduler(
-                    self._client, self._options.config, self._cycle, self._metrics, tasks
-                )
-                await self._scheduler.run()
+                self._loops.append(tasks.create_task(self._serve(tasks), name="the scheduler"))
+                await self._stop.wait()
+                has_landed = await self._wind_down()
+                raise _Stopped
+        except* _Stopped:
+            pass
         except* BerthError as errors:
             raise errors.exceptions[0] from None
+        if not has_landed:
+            log.warning("writes are still on their way, so the Lease is left to run out")
+        for lease in self._leases if has_landed else ():
+            await lease.release()
+
+    async def _serve(self, tasks: asyncio.TaskGroup) -> None:
+        # One that wins at once lists afterwards, and so has nothing to catch up with.
+        for lease in self._leases:
+            if not await lease.try_to_acquire():
+                break
+        stands_by = not self._leads()
+        listing = tasks.create_task(self._mirror.start(tasks, standby=stands_by))
+        for lease in self._leases:
+            await lease.acquire()
+            self._loops.append(tasks.create_task(lease.keep(), name="the Lease's renewal"))
+        await listing
+        if stands_by:
+            await self._mirror.take_over()
+        self._scheduler = Scheduler(
+            self._client, self._options.config, self._cycle, self._mirror, self.metrics, tasks
+        )
+        await self._scheduler.run()
+
+    async def _wind_down(self) -> bool:
+        """Return whether every write has been answered, so that a successor will see them all."""
+        if self._scheduler and self._leads():
+            await self._scheduler.drain(_DRAIN_SECONDS)
+        self._client.may_write = lambda: False
+        deadline = time.monotonic() + _LANDING_SECONDS
+        while self._client.writes_in_flight:
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.01)
+        return True
 
     async def _finish(self, **_: Any) -> None:
-        if not self._stop.is_set() or self._work is None:
-            return
-        if self._scheduler and not self._work.done():
-            await self._scheduler.drain(_DRAIN_SECONDS)
-        self._work.cancel()
-        await asyncio.wait([self._work])
-        for lease in self._leases:
-            await lease.release()
+        if self._stop.is_set() and self._work:
+            await asyncio.wait([self._work])
 
     async def _event(
         self, resource: kopf.Resource, namespace: str | None, name: str, uid: str, **_: Any
     ) -> None:
         if self._scheduler:
             self._scheduler.reconcilers.wake(resource.plural, namespace or "", name, uid)
+
+
+class _Stopped(Exception):
+    """Ends every task of the group."""
 
 
 class _EveryOtherTask(frozenset[Any]):

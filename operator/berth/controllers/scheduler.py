@@ -10,20 +10,19 @@ import structlog
 
 from berth.api.config import Config
 from berth.controllers.backer import Backer
+from berth.controllers.mirror import Mirror
 from berth.controllers.reconcilers import Reconcilers
 from berth.kube.binder import Binder
 from berth.kube.client import Client
 from berth.kube.devices import DeviceWriter
 from berth.kube.evictor import Evictor
-from berth.kube.informer import Informer
 from berth.kube.pod_status import PodStatus
 from berth.kube.volumes import order_volume
 from berth.kube.writers import Writers
 from berth.plugins.hooks import Background
-from berth.plugins.protocols import SCHEDULER_ERROR, Change
+from berth.plugins.protocols import Change
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.cycle import Cycle
-from berth.scheduling.feeds import feeds_in_order
 from berth.scheduling.plan import Bind, Plan, Subject
 from berth.scheduling.queue import SWEEP_INTERVAL
 from berth.server.metrics import Metrics
@@ -39,13 +38,14 @@ class Scheduler:
         client: Client,
         config: Config,
         cycle: Cycle,
+        mirror: Mirror,
         metrics: Metrics,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self._cluster: Cluster = cycle.cluster
         self._cycle, self._metrics, self._tasks = cycle, metrics, tasks
         self._max_binds = config.binds_in_flight
-        self._news = asyncio.Event()
+        self._mirror, self._news = mirror, mirror.news
         self.is_scheduling = False
         self._stopping = False
 
@@ -70,27 +70,22 @@ class Scheduler:
             self._backer.secure,
         )
         self.reconcilers = Reconcilers(client, cluster, self._writers, wake)
-        self._stages = [
-            [Informer(client, feed, wake) for feed in stage] for stage in feeds_in_order(cluster)
-        ]
-
-    def problems(self) -> list[str]:
-        return [
-            each.problem or f"still listing {each.kind}"
-            for stage in self._stages
-            for each in stage
-            if each.problem or not each.synced.is_set()
-        ]
 
     async def run(self) -> None:
-        await self._sync()
+        """Call once the mirror is complete."""
+        self._begin()
         for profile in self._cluster.profiles.values():
             for plugin in profile.having(Background):
                 self._tasks.create_task(self._keep_running(plugin))
         while not self._stopping:
+            if not self._client.may_write():
+                await self._sit_out()
+                continue
             self._news.clear()
             self.reconcilers.reconcile_changed()
+            began = time.monotonic()
             plan = self._cycle.run(time.time, self._max_binds - len(self._binder))
+            self._metrics.cycle(plan, time.monotonic() - began)
             self._carry_out(plan)
             self.reconcilers.reconcile_changed()
             # Only after a cycle: at a restart, a guard that was left must first find its pod again.
@@ -111,12 +106,15 @@ class Scheduler:
                 break
             await asyncio.sleep(0.01)
 
-    async def _sync(self) -> None:
-        for stage in self._stages:
-            for informer in stage:
-                self._tasks.create_task(informer.run())
-            for informer in stage:
-                await informer.synced.wait()
+    async def _sit_out(self) -> None:
+        """What kept the Lease from being renewed has probably held up the watches too."""
+        log.warning("the Lease has run out; deciding nothing until it is renewed")
+        while not self._client.may_write():  # noqa: ASYNC110 (the fence is a deadline)
+            await asyncio.sleep(SWEEP_INTERVAL)
+        await self._mirror.catch_up()
+        log.info("scheduling again")
+
+    def _begin(self) -> None:
         gc.freeze()  # What exists now is mostly long-lived; collections need not walk it again.
         self.is_scheduling = True
         cluster = self._cluster
@@ -157,8 +155,6 @@ class Scheduler:
             )
             self._evictor.start(eviction)
         for pod, diagnosis in plan.waits:
-            result = "error" if diagnosis.reason == SCHEDULER_ERROR else "unschedulable"
-            self._metrics.attempt(result, pod.scheduler_name)
             events.warning(Subject.pod(pod), "FailedScheduling", diagnosis.message)
         for uid in plan.restate:
             self._pod_status.refresh(uid)
@@ -167,9 +163,9 @@ class Scheduler:
         for name, error in plan.errors:
             log.error("a plugin failed", subject=name, exc_info=error)
 
-    def _bound(self, bind: Bind) -> None:
+    def _bound(self, bind: Bind, seconds: float) -> None:
         log.debug("bound", pod=str(bind.pod), node=bind.spot.node)
-        self._metrics.attempt("scheduled", bind.pod.scheduler_name)
+        self._metrics.bound(bind.pod.scheduler_name, seconds)
         self._writers.events.scheduled(Subject.pod(bind.pod), bind.spot.node)
 
     def _is_binding(self) -> bool:

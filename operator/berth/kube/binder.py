@@ -32,10 +32,12 @@ class Binder:
         *,
         limit: int,
         make_way: Callable[[str], Awaitable[None]],
-        on_bound: Callable[[Bind], None],
+        on_bound: Callable[[Bind, float], None],
         on_idle: Callable[[], None],
     ) -> None:
-        """`on_idle` is called whenever there may be something new for a cycle to do."""
+        """`on_bound` is told how long the bind took. `on_idle` is called whenever there may be
+        something new for a cycle to do.
+        """
         self._client, self._cluster, self._tasks, self._limit = client, cluster, tasks, limit
         self._on_bound, self._on_idle = on_bound, on_idle
         self._make_way, self._devices = make_way, DeviceWriter(client, cluster)
@@ -54,17 +56,18 @@ class Binder:
             self._backlog.append(bind)
 
     async def _bind(self, bind: Bind) -> None:
+        began = time.monotonic()
         try:
             # The place in flight is kept between tries: that is what slows the cycle down.
-            await with_retries(partial(self._write, bind), when=_turned_away, attempts=6)
+            await with_retries(partial(self._write, bind, began), when=_turned_away, attempts=6)
         except ApiError as error:
-            self._tasks.create_task(self._recover(bind, error))
+            self._tasks.create_task(self._recover(bind, began, error))
         self._in_flight -= 1
         if self._backlog:
             self.start(self._backlog.popleft())
         self._on_idle()
 
-    async def _write(self, bind: Bind) -> None:
+    async def _write(self, bind: Bind, began: float) -> None:
         pod = bind.pod
         await self._make_way(bind.spot.node)
         if bind.spot.grants and is_valid(self._cluster, bind):
@@ -79,9 +82,9 @@ class Binder:
             "target": {"kind": "Node", "name": bind.spot.node},
         }
         await self._client.request("POST", f"{pod_path(pod)}/binding", binding)
-        self._on_bound(bind)
+        self._on_bound(bind, time.monotonic() - began)
 
-    async def _recover(self, bind: Bind, error: ApiError) -> None:
+    async def _recover(self, bind: Bind, began: float, error: ApiError) -> None:
         """Release the room only once it is certain that the pod does not have it."""
         pod = bind.pod
         if error.unclear:
@@ -89,7 +92,7 @@ class Binder:
         if error.unclear or error.status in (404, 409):
             node: str | None = await retrying(when=lambda _: True)(self._node_of, pod)
             if node == bind.spot.node and error.unclear:
-                self._on_bound(bind)
+                self._on_bound(bind, time.monotonic() - began)
             if node != "":
                 return  # It is bound or gone, and the watch will put the books right.
         await self._devices.undo(bind)

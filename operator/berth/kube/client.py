@@ -5,7 +5,9 @@ passed over: building them costs more than everything else that Berth does for a
 """
 
 import os
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +15,9 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+import structlog
 import yaml
+from aiohttp.abc import AbstractStreamWriter
 from kubernetes_asyncio import config as kube_config
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
@@ -22,12 +26,16 @@ from pydantic_core import from_json, to_json
 from berth.errors import BerthError
 from berth.kube.decoding import decode
 
+log = structlog.get_logger()
+
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 # A little over the minute after which the API server gives up on a request by itself.
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=70)
+# Longer than the pauses between tries, so that a lasting fault is reported without a break.
+_TROUBLE_SECONDS = 15
 
 
 class ApiError(Exception):
@@ -49,11 +57,30 @@ class ApiError(Exception):
         return self.unclear or self.status in (401, 429)
 
 
+class _FencedBody(aiohttp.BytesPayload):
+    """Asks again just before it is sent: the process may have been frozen while it connected."""
+
+    check: Callable[[], None]
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        self.check()
+        await super().write_with_length(writer, content_length)
+
+
 class Client:
     def __init__(self, kubeconfig: Path | None = None, context: str | None = None) -> None:
         self._kubeconfig = str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
         self._context = context
         self.configuration = Configuration()
+        #: The fence. While it says no, only reads and the Lease's own writes leave.
+        self.may_write: Callable[[], bool] = lambda: True
+        self.writes_in_flight = 0
+        #: How many requests have ended, by method and status.
+        self.outcomes: Counter[tuple[str, int]] = Counter()
+        # By the kind of write: why it fails, and until when that is worth saying.
+        self._troubles: dict[str, tuple[str, float]] = {}
 
     async def __aenter__(self) -> Self:
         await self.load_credentials()
@@ -91,6 +118,10 @@ class Client:
         """The value of the header, unless a client certificate does the job."""
         return await self.configuration.get_api_key_with_prefix("BearerToken")
 
+    def problems(self) -> list[str]:
+        """The kinds of write that fail at present for no fault of the object."""
+        return [why for why, until in self._troubles.values() if time.monotonic() < until]
+
     async def request(
         self,
         method: str,
@@ -99,13 +130,28 @@ class Client:
         *,
         query: Mapping[str, str] | None = None,
         content_type: str = JSON,
+        accept: str = JSON,
+        fenced: bool = True,
     ) -> bytes:
         """Raises ApiError for anything but success."""
+        headers = {"Content-Type": content_type, "Accept": accept}
+        if method == "GET" or not fenced:
+            data = None if body is None else to_json(body)
+            return await self._exchange(method, path, data, query, headers)
+        self._check_fence()
+        fenced_body = _FencedBody(to_json(body or {}), content_type=content_type)
+        fenced_body.check = self._check_fence
+        self.writes_in_flight += 1
         try:
-            response = await self._send(method, path, body, query, content_type, _TIMEOUT)
-            return await response.read()
-        except (aiohttp.ClientError, OSError) as error:
-            raise self._no_reply(error) from error
+            reply = await self._exchange(method, path, fenced_body, query, headers)
+        except ApiError as error:
+            self._note(_kind_of_write(method, path), error)
+            raise
+        finally:
+            self.writes_in_flight -= 1
+        if self._troubles:
+            self._troubles.pop(_kind_of_write(method, path), None)
+        return reply
 
     async def get(self, path: str) -> Any:
         return decode(await self.request("GET", path))
@@ -115,35 +161,66 @@ class Client:
         self, path: str, query: Mapping[str, str], max_silence: float
     ) -> AsyncIterator[aiohttp.StreamReader]:
         timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=max_silence)
+        headers = {"Accept": JSON}
         try:
-            async with await self._send("GET", path, None, query, JSON, timeout) as response:
+            async with await self._send("GET", path, None, query, headers, timeout) as response:
                 yield response.content
         except (aiohttp.ClientError, OSError) as error:
-            raise self._no_reply(error) from error
+            raise self._no_reply("GET", error) from error
+
+    def _check_fence(self) -> None:
+        if not self.may_write():
+            # To a caller it is the same as being turned away: not done, and worth another try.
+            raise ApiError(429, "not sent, because Berth may no longer be the leader")
+
+    def _note(self, kind: str, error: ApiError) -> None:
+        # Admission refuses with 403 too, but only RBAC words it so.
+        if not (error.transient or (error.status == 403 and "in API group" in str(error))):
+            self._troubles.pop(kind, None)
+            return
+        problem, now = f"cannot {kind}: {error}", time.monotonic()
+        if now >= self._troubles.get(kind, ("", 0))[1]:
+            log.warning(problem)
+        self._troubles[kind] = (problem, now + _TROUBLE_SECONDS)
+
+    async def _exchange(
+        self,
+        method: str,
+        path: str,
+        data: bytes | aiohttp.Payload | None,
+        query: Mapping[str, str] | None,
+        headers: dict[str, str],
+    ) -> bytes:
+        try:
+            response = await self._send(method, path, data, query, headers, _TIMEOUT)
+            return await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._no_reply(method, error) from error
 
     async def _send(
         self,
         method: str,
         path: str,
-        body: Any,
+        data: bytes | aiohttp.Payload | None,
         query: Mapping[str, str] | None,
-        content_type: str,
+        headers: dict[str, str],
         limits: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
         rest = self._rest
-        headers = {"Content-Type": content_type, "Accept": JSON, "User-Agent": "berth"}
+        headers["User-Agent"] = "berth"
         if authorization := await self.authorization():
             headers["Authorization"] = authorization
         response: aiohttp.ClientResponse = await rest.pool_manager.request(
             method,
             self.host + path,
             params=query,
-            data=None if body is None else to_json(body),
+            data=data,
             headers=headers,
             timeout=limits,
             proxy=self.proxy,
             server_hostname=rest.server_hostname,
         )
+        self.outcomes[method, response.status] += 1
         if response.status >= 300:
             raise await self._refusal(response)
         return response
@@ -162,8 +239,17 @@ class Client:
         pause = response.headers.get("Retry-After", "")
         return ApiError(response.status, message, int(pause) if pause.isdecimal() else 0)
 
-    def _no_reply(self, error: Exception) -> ApiError:
+    def _no_reply(self, method: str, error: Exception) -> ApiError:
+        self.outcomes[method, 0] += 1
         return ApiError(0, f"no reply from {self.host}: {str(error) or 'timed out'}")
+
+
+def _kind_of_write(method: str, path: str) -> str:
+    """As in `POST pods/binding`."""
+    parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
+    if parts[:1] == ["namespaces"] and len(parts) > 2:
+        del parts[:2]
+    return f"{method} {'/'.join(parts[::2])}"
 
 
 def _proxy_from_environment(url: str) -> str | None:

@@ -15,6 +15,8 @@ MAX_BACKLOG = 50_000
 _MAX_NOTE_BYTES = 1024
 _MAX_SERIES = 20_000
 _SERIES_INTERVAL = 60
+# A message may count nodes, and so change with every attempt. Past this many, changes fold too.
+_WORDINGS_PER_INTERVAL = 5
 
 
 @dataclass(slots=True)
@@ -28,6 +30,12 @@ class _Series:
     count: int = 1
     stored: bool = False
     quiet_until: float = 0
+    #: When it, and the last few series of the same subject and reason, began.
+    starts: tuple[float, ...] = ()
+
+    def takes_in(self, note: str, now: float) -> bool:
+        is_restless = len(self.starts) == _WORDINGS_PER_INTERVAL
+        return note == self.note or (is_restless and now < self.starts[0] + _SERIES_INTERVAL)
 
 
 class Events:
@@ -44,20 +52,22 @@ class Events:
         self._submit(_Series(subject, "Normal", reason, action, note, time.time_ns()))
 
     def warning(self, subject: Subject, reason: str, note: str) -> None:
-        key = (subject.uid, reason)
+        key, now = (subject.uid, reason), time.monotonic()
         series = self._warnings.pop(key, None)
-        if series and series.note == note:
+        if series and series.takes_in(note, now):
             series.count += 1
         else:
+            starts = (*(series.starts if series else ()), now)[-_WORDINGS_PER_INTERVAL:]
             series = _Series(subject, "Warning", reason, "Scheduling", note, time.time_ns())
+            series.starts = starts
         self._warnings[key] = series
         if len(self._warnings) > _MAX_SERIES:
             self._warnings.popitem(last=False)
         # The first repeat shows at once; later ones are only counted for a while.
         if series.count == 1:
             self._submit(series)
-        elif time.monotonic() >= series.quiet_until:
-            series.quiet_until = time.monotonic() + _SERIES_INTERVAL
+        elif now >= series.quiet_until:
+            series.quiet_until = now + _SERIES_INTERVAL
             self._submit(series)
 
     def _submit(self, series: _Series) -> None:
@@ -65,7 +75,8 @@ class Events:
 
     async def _write(self, series: _Series) -> None:
         subject = series.subject
-        collection = f"/apis/events.k8s.io/v1/namespaces/{subject.namespace}/events"
+        # Events about cluster-scoped objects are kept in `default`.
+        collection = f"/apis/events.k8s.io/v1/namespaces/{subject.namespace or 'default'}/events"
         name = f"{subject.name[:236].rstrip('.-')}.{series.first_ns:x}"
         repeats = {}
         if series.count > 1:
@@ -97,7 +108,11 @@ class Events:
                 "uid": subject.uid,
             },
         }
-        await self._client.request("POST", collection, event | repeats)
+        try:
+            await self._client.request("POST", collection, event | repeats)
+        except ApiError as error:
+            if error.status != 409:  # An earlier try was stored, and its reply lost.
+                raise
         series.stored = True
 
 

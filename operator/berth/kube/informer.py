@@ -1,13 +1,15 @@
 """Mirrors one kind of object: a paged list, then a watch that resumes where it broke off."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import structlog
+from aiohttp import StreamReader
 from pydantic import TypeAdapter, ValidationError
 
-from berth.api.meta import Object
+from berth.api.meta import Metadata, Object
 from berth.api.wire import describe, wire
 from berth.kube.client import ApiError, Client
 from berth.kube.decoding import decode
@@ -17,8 +19,11 @@ from berth.scheduling.feed import Feed, Stored
 log = structlog.get_logger()
 
 _PAGE_SIZE = 500
-# The server ends each watch after this long. Silence past it means that the connection is dead.
-_WATCH_SECONDS = 45
+#: The server ends each watch after this long. Silence past it means that the connection is dead.
+WATCH_SECONDS = 30
+# How long a watch that is known to be behind may stand still, before it is opened anew.
+_STALL_SECONDS = 2
+_ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _GONE = 410
 
 
@@ -43,12 +48,22 @@ _OBJECT = TypeAdapter(Object)
 
 
 class Informer(Generic[T]):
-    def __init__(self, client: Client, feed: Feed[T], on_news: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        feed: Feed[T],
+        on_news: Callable[[], None],
+        watch_seconds: int = WATCH_SECONDS,
+    ) -> None:
         #: Set once a whole list has been delivered.
         self.synced = asyncio.Event()
         #: What keeps it from the API server at present, if anything.
         self.problem = ""
-        self.kind = feed.path.rpartition("/")[2]
+        #: When the server last showed that the watch is alive, on the monotonic clock.
+        self.heard_at = time.monotonic()
+        self.kind = _kind_of(feed)
+        self._watch_seconds, self._went_silent = watch_seconds, False
+        self._stream: StreamReader | None = None
         self._client, self._feed, self._on_news = client, feed, on_news
         self._query = {"fieldSelector": feed.field_selector, "labelSelector": feed.label_selector}
         model: Any = feed.model
@@ -62,6 +77,57 @@ class Informer(Generic[T]):
         while True:  # Each success starts the backoff afresh.
             await retrying(when=lambda _: True)(self._follow)
 
+    async def catch_up(self) -> None:
+        """Return once all that the server had stored before this call has been delivered."""
+        await retrying(when=lambda _: True)(self._catch_up)
+
+    async def _catch_up(self) -> None:
+        """Any event newer than a fresh list proves it. A quiet watch gives no such proof, so
+        then it must have passed each listed object, and have lost each that is not listed.
+        """
+        query, newest = self._query | {"limit": str(_PAGE_SIZE)}, 0
+        listed: set[Name] = set()
+        while True:
+            try:
+                body = await self._client.request(
+                    "GET", self._feed.path, query=query, accept=_ONLY_METADATA
+                )
+            except ApiError as error:
+                if self._is_not_served(error):
+                    return
+                self._set_problem(f"cannot list {self.kind}: {error}")
+                raise
+            page = self._loosely(body)
+            present = int(page["metadata"]["resourceVersion"])
+            if self._has_passed(present):
+                return
+            for metadata in (item["metadata"] for item in page["items"] or ()):
+                newest = max(newest, int(metadata["resourceVersion"]))
+                listed.add((metadata.get("namespace", ""), metadata["name"]))
+            if not page["metadata"].get("continue"):
+                break
+            query["continue"] = page["metadata"]["continue"]
+        await self._wait_for_watch(
+            lambda: (
+                self._has_passed(present)
+                or (self._has_passed(newest) and self._uids.keys() <= listed)
+            )
+        )
+
+    async def _wait_for_watch(self, is_done: Callable[[], bool]) -> None:
+        since = time.monotonic()
+        while not is_done():
+            await asyncio.sleep(0.01)
+            if self._stream and time.monotonic() > max(since, self.heard_at) + _STALL_SECONDS:
+                self._stream.set_exception(ApiError(0, "the watch has fallen behind"))
+                since = time.monotonic()
+
+    def _has_passed(self, version: int) -> bool:
+        return bool(self._version) and int(self._version) >= version
+
+    def _is_not_served(self, error: ApiError) -> bool:
+        return error.status == 404 and self._feed.if_not_served is not None
+
     async def _follow(self) -> None:
         try:
             if not self._version:
@@ -71,8 +137,9 @@ class Informer(Generic[T]):
             # 504 is how the server says that it has not got as far as our version.
             if error.status in (_GONE, 404, 504):
                 self._version = ""
-            if error.status == 404 and self._feed.if_not_served is not None:
-                self._set_problem(self._feed.if_not_served)
+            if self._is_not_served(error):
+                self._set_problem(self._feed.if_not_served or "")
+                self.heard_at = time.monotonic()
                 self.synced.set()
             elif error.status != _GONE:
                 self._set_problem(f"cannot watch {self.kind}: {error}")
@@ -98,25 +165,42 @@ class Informer(Generic[T]):
             query["continue"] = position["continue"]
         for name in unseen:  # Deleted while no watch was open.
             self._delete(name)
-        self._version = position["resourceVersion"]
+        self._version, self.heard_at = position["resourceVersion"], time.monotonic()
         self.synced.set()
         self._on_news()
 
     async def _watch(self) -> None:
+        # That a watch opens says little after a silence. A short one that ends in time says more.
+        seconds = 1 if self._went_silent else self._watch_seconds
         query = self._query | {
             "watch": "true",
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(_WATCH_SECONDS),
+            "timeoutSeconds": str(seconds),
         }
-        async with self._client.stream(self._feed.path, query, _WATCH_SECONDS + 10) as content:
-            self._set_problem("")
-            partial = b""
-            async for chunk in content.iter_any():
-                *lines, partial = (partial + chunk).split(b"\n")
-                for line in lines:
-                    self._receive(line)
-                self._on_news()
+        max_silence = seconds + max(self._watch_seconds / 5, 1)
+        try:
+            async with self._client.stream(self._feed.path, query, max_silence) as self._stream:
+                if not self._went_silent:
+                    self._set_problem("")
+                await self._read(self._stream)
+        except ApiError as error:
+            if not isinstance(error.__cause__, TimeoutError):
+                raise
+            self._went_silent = True
+            raise ApiError(0, "the watch has gone silent") from error
+        finally:
+            self._stream = None
+        self._went_silent, self.heard_at = False, time.monotonic()
+
+    async def _read(self, stream: StreamReader) -> None:
+        partial = b""
+        async for chunk in stream.iter_any():
+            *lines, partial = (partial + chunk).split(b"\n")
+            for line in lines:
+                self._receive(line)
+            self.heard_at = time.monotonic()
+            self._on_news()
 
     def _receive(self, line: bytes) -> None:
         try:
@@ -144,12 +228,7 @@ class Informer(Generic[T]):
         if self._uids.get(name) != metadata.uid:
             self._delete(name)
             self._uids[name] = metadata.uid
-        try:
-            self._feed.on_set(item)
-        except ValueError as error:
-            self._report(name, error)
-        except Exception:  # Or each restart would meet the same object, and stop again.
-            log.exception("cannot take in an object", kind=self.kind, name="/".join(name))
+        deliver(self._feed, item)
         return name
 
     def _set_if_readable(self, item: Any) -> Name:
@@ -157,9 +236,8 @@ class Informer(Generic[T]):
             return self._set(self._one.validate_python(item))
         except ValidationError as error:
             metadata = _OBJECT.validate_python(item).metadata
-            name = (metadata.namespace, metadata.name)
-            self._report(name, error)
-            return name
+            _report_unreadable(self._feed, metadata, error)
+            return metadata.namespace, metadata.name
 
     def _delete(self, name: Name) -> None:
         if uid := self._uids.pop(name, None):
@@ -171,13 +249,29 @@ class Informer(Generic[T]):
         except ValueError as error:
             raise ApiError(0, f"the reply is not JSON: {error}") from error
 
-    def _report(self, name: Name, error: ValueError) -> None:
-        """What was known of the object stays known."""
-        log.error("cannot read an object", kind=self.kind, name="/".join(name), why=describe(error))
-
     def _set_problem(self, problem: str) -> None:
         if problem and problem != self.problem:
             log.warning(problem)
         elif self.problem and not problem:
             log.info("watching again", kind=self.kind)
         self.problem = problem
+
+
+def deliver(feed: Feed[T], item: T) -> None:
+    try:
+        feed.on_set(item)
+    except ValueError as error:
+        _report_unreadable(feed, item.metadata, error)
+    except Exception:  # Or each restart would meet the same object, and stop again.
+        name = f"{item.metadata.namespace}/{item.metadata.name}"
+        log.exception("cannot take in an object", kind=_kind_of(feed), name=name)
+
+
+def _report_unreadable(feed: Feed[T], metadata: Metadata, error: ValueError) -> None:
+    """What was known of the object stays known."""
+    name = f"{metadata.namespace}/{metadata.name}"
+    log.error("cannot read an object", kind=_kind_of(feed), name=name, why=describe(error))
+
+
+def _kind_of(feed: Feed[T]) -> str:
+    return feed.path.rpartition("/")[2]

@@ -16,62 +16,58 @@ from berth.kube.client import ApiError, Client
 log = structlog.get_logger()
 
 _LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM_NAMESPACE}/leases"
-_DURATION = 15
-# The leader stands down this long after its last renewal began, well before others may take over.
-_RENEW_DEADLINE = 10
-_RENEW_PERIOD = 2
-_POLL_PERIOD = 1
 
 
 class Lease:
-    def __init__(self, client: Client, name: str) -> None:
-        self._client, self._name, self._path = client, name, f"{_LEASES}/{name}"
+    def __init__(self, client: Client, name: str, seconds: int) -> None:
+        self._client, self.name, self._path = client, name, f"{_LEASES}/{name}"
+        self._seconds, self._request_limit = seconds, seconds / 3
+        self._renew_period, self._poll_period = seconds * 2 / 15, min(seconds / 15, 0.5)
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._stored: dict[str, Any] = {}
-        self._valid_until = 0.0
-        self._problem = "starting"
-
-    def problems(self) -> list[str]:
-        """Why it cannot be taken, other than that another holds it."""
-        return [self._problem] if self._problem else []
+        self._seen: dict[str, Any] = {}
+        self._valid_until = self._lapses_at = 0.0
+        #: Why it cannot be taken or renewed, other than that another holds it.
+        self.problem = ""
 
     @property
     def held(self) -> bool:
         return time.monotonic() < self._valid_until
 
     async def acquire(self) -> None:
-        """Expiry is timed on our own clock, from when we last saw the Lease change."""
-        seen: dict[str, Any] = {}
-        lapses_at = 0.0
-        while True:
-            try:
+        while not (self.held or await self.try_to_acquire()):  # noqa: ASYNC110 (it polls)
+            await asyncio.sleep(self._poll_period)
+
+    async def try_to_acquire(self) -> bool:
+        try:
+            async with asyncio.timeout(self._request_limit):
                 self._stored = await self._read()
-                spec = self._stored.get("spec", {})
-                if spec != seen:
-                    if spec.get("holderIdentity") != seen.get("holderIdentity"):
-                        log.info("standing by", leader=spec.get("holderIdentity"))
-                    seen = spec
-                    lapses_at = time.monotonic() + spec.get("leaseDurationSeconds", _DURATION)
-                is_free = spec.get("holderIdentity") in (None, "", self._identity)
-                if is_free or time.monotonic() >= lapses_at:
+                if self._is_free():
                     await self._claim()
-                    log.info("leading", lease=self._name)
-                    return
-                self._problem = ""
-            except ApiError as error:
-                self._note(error)
-            await asyncio.sleep(_POLL_PERIOD)
+                    log.info("leading", lease=self.name)
+            self.problem = ""
+        except (ApiError, TimeoutError) as error:
+            if isinstance(error, ApiError) and error.status == 404 and not self._stored:
+                raise BerthError(
+                    f"the namespace {SYSTEM_NAMESPACE}, where the Lease lives, does not exist; "
+                    "apply manifests/access, or pass --no-leader-elect"
+                ) from error
+            self._note("take", error)
+        return self.held
 
     async def keep(self) -> None:
-        """Renew until cancelled. Raises once the Lease may have passed to another."""
-        while self.held:
+        """Renew until cancelled. Raises once another may have led.
+
+        An outage only suspends it: if the Lease still names us afterwards, nobody else has led.
+        """
+        while True:
+            await asyncio.sleep(self._renew_period)
             try:
-                async with asyncio.timeout(self._valid_until - time.monotonic()):
-                    await asyncio.sleep(_RENEW_PERIOD)
+                async with asyncio.timeout(self._request_limit):
                     await self._renew()
+                self.problem = ""
             except (ApiError, TimeoutError) as error:
-                log.warning("cannot renew the Lease", why=str(error) or "timed out")
-        raise BerthError(f"lost the Lease {SYSTEM_NAMESPACE}/{self._name}; restart to stand by")
+                self._note("renew", error)
 
     async def release(self) -> None:
         """Let a successor start at once. Call only when nothing more will be written."""
@@ -79,21 +75,35 @@ class Lease:
             return
         self._valid_until = 0
         try:
-            async with asyncio.timeout(_RENEW_PERIOD):
+            async with asyncio.timeout(self._request_limit):
                 stored = await self._read()
                 if stored.get("spec", {}).get("holderIdentity") == self._identity:
                     stored["spec"]["holderIdentity"] = ""
-                    await self._client.request("PUT", self._path, stored)
+                    await self._client.request("PUT", self._path, stored, fenced=False)
         except (ApiError, TimeoutError) as error:
             log.warning("cannot release the Lease", why=str(error) or "timed out")
+
+    def _is_free(self) -> bool:
+        """Expiry is timed on our own clock, from when we last saw the Lease change."""
+        spec = self._stored.get("spec", {})
+        if self._stored and not spec.get("holderIdentity"):
+            return True
+        # One that was deleted is still awaited: its holder may not have noticed.
+        if spec and spec != self._seen:
+            if spec["holderIdentity"] != self._seen.get("holderIdentity"):
+                log.info("standing by", leader=spec["holderIdentity"])
+            self._seen = spec
+            self._lapses_at = time.monotonic() + spec.get("leaseDurationSeconds", self._seconds)
+        return spec.get("holderIdentity") == self._identity or time.monotonic() >= self._lapses_at
 
     async def _renew(self) -> None:
         # Read first: the last renewal may have been stored although its reply was lost.
         self._stored = await self._read()
-        if self._stored.get("spec", {}).get("holderIdentity") in (None, self._identity):
-            await self._claim()
-        else:
+        holder = self._stored.get("spec", {}).get("holderIdentity")
+        if holder != self._identity and (self._stored or not self.held):
             self._valid_until = 0
+            raise BerthError(f"lost the Lease {SYSTEM_NAMESPACE}/{self.name}; restart to stand by")
+        await self._claim()
 
     async def _read(self) -> dict[str, Any]:
         try:
@@ -110,21 +120,18 @@ class Lease:
             spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         spec |= {
             "holderIdentity": self._identity,
-            "leaseDurationSeconds": _DURATION,
+            "leaseDurationSeconds": self._seconds,
             "renewTime": now,
         }
-        lease = {"metadata": self._stored.get("metadata", {"name": self._name}), "spec": spec}
+        lease = {"metadata": self._stored.get("metadata", {"name": self.name}), "spec": spec}
         method, path = ("PUT", self._path) if self._stored else ("POST", _LEASES)
-        self._stored = from_json(await self._client.request(method, path, lease))
-        self._valid_until = started + _RENEW_DEADLINE
+        self._stored = from_json(await self._client.request(method, path, lease, fenced=False))
+        # The last third is for writes that are on their way, before another may take over.
+        self._valid_until = started + self._seconds * 2 / 3
 
-    def _note(self, error: ApiError) -> None:
-        if error.status == 404:
-            raise BerthError(
-                f"the namespace {SYSTEM_NAMESPACE}, where the Lease lives, does not exist; "
-                "apply manifests/access, or pass --no-leader-elect"
-            ) from error
-        problem = "" if error.status == 409 else f"cannot take the Lease: {error}"
-        if problem and problem != self._problem:
+    def _note(self, verb: str, error: ApiError | TimeoutError) -> None:
+        is_race = isinstance(error, ApiError) and error.status == 409
+        problem = "" if is_race else f"cannot {verb} the Lease: {str(error) or 'timed out'}"
+        if problem and problem != self.problem:
             log.warning(problem)
-        self._problem = problem
+        self.problem = problem

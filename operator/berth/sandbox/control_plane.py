@@ -63,9 +63,9 @@ class ControlPlane:
             raise BerthError(f"kubectl {arguments[0]}: {' '.join(done.stderr.split())}")
         return done.stdout
 
-    def write_kubeconfig(self, user: str, token: str) -> Path:
+    def write_kubeconfig(self, user: str, token: str, server: str = "") -> Path:
         authority = base64.b64encode(self.ca_file.read_bytes()).decode()
-        cluster = {"server": self.url, "certificate-authority-data": authority}
+        cluster = {"server": server or self.url, "certificate-authority-data": authority}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -77,6 +77,10 @@ class ControlPlane:
         path = self.processes.folder / f"{user.rpartition(':')[2]}.kubeconfig"
         path.write_text(json.dumps(config))
         return path
+
+    def new_berth_token(self) -> str:
+        request = ("create", "token", "berth", "-n", SYSTEM_NAMESPACE, "--duration=8760h")
+        return self.kubectl(*request).strip()
 
     def start_berth(
         self, *arguments: str | Path, wait: bool = True, env: Mapping[str, str] | None = None
@@ -129,8 +133,7 @@ class ControlPlane:
             self._start_workload_helpers()
         self.kubectl("apply", "--server-side", "-k", DEPLOY / "crds")
         self.kubectl("apply", "--server-side", "-k", DEPLOY / "manifests" / "access")
-        token = self.kubectl("create", "token", "berth", "-n", SYSTEM_NAMESPACE, "--duration=8760h")
-        self.berth_kubeconfig = self.write_kubeconfig("berth", token.strip())
+        self.berth_kubeconfig = self.write_kubeconfig("berth", self.new_berth_token())
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
         if self._workloads:  # No pod can be created before this exists.
             account = f"{self.url}/api/v1/namespaces/default/serviceaccounts/default"

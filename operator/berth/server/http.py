@@ -16,15 +16,15 @@ class Address(NamedTuple):
 
 
 def health_routes(
-    problems: Callable[[], list[str]], registry: CollectorRegistry
+    deaths: Callable[[], list[str]], problems: Callable[[], list[str]], registry: CollectorRegistry
 ) -> web.Application:
+    """`deaths` are what only a restart mends. A loop that hangs keeps any route from answering."""
+
     async def livez(_: web.Request) -> web.Response:
-        # A loop that dies ends the process, and one that hangs keeps this from answering.
-        return web.Response(text="ok\n")
+        return _verdict(deaths())
 
     async def readyz(_: web.Request) -> web.Response:
-        found = problems()
-        return web.Response(status=503 if found else 200, text="\n".join(found or ["ok"]) + "\n")
+        return _verdict(deaths() + problems())
 
     async def metrics(_: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_LATEST}
@@ -35,6 +35,11 @@ def health_routes(
         [web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", metrics)]
     )
     return app
+
+
+def _verdict(faults: list[str]) -> web.Response:
+    lines = dict.fromkeys(faults or ["ok"])
+    return web.Response(status=503 if faults else 200, text="\n".join(lines) + "\n")
 
 
 @asynccontextmanager

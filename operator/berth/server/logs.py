@@ -1,9 +1,13 @@
 """Every log line, kopf's too, goes through structlog: JSON, or plain text on a terminal."""
 
 import logging
+import re
 import sys
 
 import structlog
+
+# A library's error may quote a request's headers, or a proxy's address with its password.
+_CREDENTIALS = re.compile(r"(?<=Bearer )[\w.~+/=:-]+|(?<=://)[^/\s@\"]+(?=@)")
 
 
 def configure_logging(level: str) -> None:
@@ -20,8 +24,12 @@ def configure_logging(level: str) -> None:
         if sys.stderr.isatty()
         else structlog.processors.JSONRenderer()
     )
+
+    def render(logger: object, method: str, event: structlog.typing.EventDict) -> str:
+        return _CREDENTIALS.sub("[hidden]", str(renderer(logger, method, event)))
+
     structlog.configure(
-        processors=[*shared, renderer],
+        processors=[*shared, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
@@ -29,7 +37,7 @@ def configure_logging(level: str) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
-            processor=renderer, foreign_pre_chain=[structlog.stdlib.add_logger_name, *shared]
+            processor=render, foreign_pre_chain=[structlog.stdlib.add_logger_name, *shared]
         )
     )
     # Below WARNING, libraries narrate every handler call and can print request bodies.

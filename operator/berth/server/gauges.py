@@ -1,0 +1,94 @@
+"""The gauges that are read off the engine at each scrape."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from berth.api.pod_group import GroupPhase
+from berth.api.quantity import CPU
+from berth.api.reservation import Phase, SlotKey
+from berth.scheduling.cluster import Cluster
+from berth.scheduling.room.promises import Kind
+
+
+def gauge(name: str, meaning: str, value: float | Mapping[str, float], label: str = "") -> Metric:
+    if not isinstance(value, Mapping):
+        return GaugeMetricFamily(name, meaning, value)
+    family = GaugeMetricFamily(name, meaning, labels=[label])
+    for key, each in value.items():
+        family.add_metric([str(key)], each)
+    return family
+
+
+def gauges_of_ledger(cluster: Cluster) -> Iterator[Metric]:
+    ledger, depths = cluster.ledger, cluster.queue.depths()
+    queues = {name: depths[name] for name in ("active", "backoff", "unschedulable", "gated")}
+    yield gauge("scheduler_pending_pods", "Waiting units.", queues, "queue")
+    sizes = {
+        "nodes": ledger.nodes.count,
+        "pods": len(ledger.placements),
+        "assumed_pods": sum(map(cluster.is_assumed, cluster.pending)),
+        "holds": len(ledger.holds),
+    }
+    yield gauge("scheduler_cache_size", "Objects in the ledger.", sizes, "type")
+
+
+def gauges_of_books(cluster: Cluster) -> Iterator[Metric]:
+    yield from _holds(cluster)
+    yield from _reservations(cluster)
+    yield from _gangs(cluster)
+
+
+def _holds(cluster: Cluster) -> Iterator[Metric]:
+    holds = cluster.ledger.holds
+    promised = _tally(
+        (kind.name.lower() for kind in Kind),
+        (each.kind.name.lower() for each in cluster.promises.by_key.values() for _ in each.places),
+    )
+    yield gauge("berth_holds", "Places that are held, for anyone.", len(holds))
+    yield gauge("berth_promises", "Places promised to units that wait.", promised, "kind")
+    guarded = len(cluster.backing.guarded)
+    yield gauge("berth_guarded_nodes", "Nodes that carry Berth's taint.", guarded)
+
+
+def _reservations(cluster: Cluster) -> Iterator[Metric]:
+    book, holds = cluster.reservations, cluster.ledger.holds
+    ours = {uid: each.manifest for uid, each in book.bookings.items() if each.ours} | book.ended
+    phases = _tally(Phase, (each.phase for each in ours.values()))
+    yield gauge("berth_reservations", "Reservations.", phases, "phase")
+
+    slots = {
+        row: hold
+        for row, hold in enumerate(holds.records)
+        if hold and isinstance(hold.key, SlotKey) and hold.key.uid in ours
+    }
+    resources = {name for hold in slots.values() for name in hold.stand_in.requests}
+    for metric, meaning, columns in (
+        ("berth_reserved_resource", "Room that Reservations hold.", holds.size),
+        ("berth_reserved_idle_resource", "The part of it that no pod uses.", holds.left),
+    ):
+        totals = {
+            name: columns[name][list(slots)].sum() / (1000 if name == CPU else 1)
+            for name in resources
+        }
+        yield gauge(metric, meaning, totals, "resource")
+
+
+def _gangs(cluster: Cluster) -> Iterator[Metric]:
+    gangs, now = list(filter(cluster.gangs.serves, cluster.gangs.by_key.values())), time.time()
+    phases = _tally(GroupPhase, (gang.stored_phase or GroupPhase.PENDING for gang in gangs))
+    yield gauge("berth_pod_groups", "PodGroups.", phases, "phase")
+    waits = [
+        max(now - g.waiting_since, 0)
+        for g in gangs
+        if g.waiting_since and g.pending and not g.timed_out
+    ]
+    yield gauge("berth_waiting_gangs", "Gangs that wait to start.", len(waits))
+    yield gauge("berth_gang_longest_wait_seconds", "The longest such wait.", max(waits, default=0))
+
+
+def _tally(known: Iterable[str], found: Iterable[str]) -> dict[str, int]:
+    """With a zero for each known value, so that no series comes and goes."""
+    return dict.fromkeys(known, 0) | Counter(found)
