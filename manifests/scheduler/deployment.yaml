@@ -5,14 +5,29 @@ metadata:
   namespace: berth-system
   labels: {app.kubernetes.io/name: berth}
 spec:
-  replicas: 1
+  replicas: 2 # One leads; the other keeps a warm ledger.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels: {app.kubernetes.io/name: berth}
   template:
     metadata:
       labels: {app.kubernetes.io/name: berth}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
     spec:
       serviceAccountName: berth
+      # It must outrank its own placeholders, or a cluster full of them could keep it from starting.
+      priorityClassName: system-cluster-critical
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway # One node is enough to run on.
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: berth}
+          matchLabelKeys: [pod-template-hash]
+      volumes:
+        - name: config
+          configMap: {name: berth}
       nodeSelector: {kubernetes.io/os: linux}
       securityContext:
         runAsNonRoot: true
@@ -22,7 +37,9 @@ spec:
       containers:
         - name: berth
           image: berth
-          args: [run, --listen, "0.0.0.0:8080"]
+          args: [run, --listen, "0.0.0.0:8080", --config, /etc/berth/config.yaml]
+          volumeMounts:
+            - {name: config, mountPath: /etc/berth, readOnly: true}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:
