@@ -15,7 +15,7 @@ from berth.api.pod_manifest import Container, PodManifest, PodSpec, ResourceRequ
 from berth.api.quantity import CPU, MEMORY, PODS, Resources, is_extended, parse_each, to_resources
 from berth.api.taints import Toleration
 from berth.api.template_checks import mistakes
-from berth.api.wire import EMPTY, FrozenMap, Labels, describe
+from berth.api.wire import EMPTY, FrozenMap, Labels, describe, without_nulls
 
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 _MANIFEST = TypeAdapter(PodManifest)
@@ -34,7 +34,7 @@ class Template(NamedTuple):
 
 def read_template(template: dict[str, Any], holder: Metadata, admission: Admission) -> Template:
     """The stand-in takes the holder's name, UID and labels. Raises ValueError if malformed."""
-    written = _without_nulls(template)
+    written = without_nulls(template)
     try:
         manifest = _MANIFEST.validate_python(written)
     except ValueError as error:
@@ -62,13 +62,6 @@ def blank_stand_in(namespace: str, name: str, requests: Resources) -> Pod:
     pod = Pod.read(PodManifest(PodSpec(), Metadata(name, namespace)), stands_in=True)
     scored = FrozenMap({name: requests[name] for name in (CPU, MEMORY) if name in requests})
     return replace(pod, requests=FrozenMap({PODS: 1} | requests), scoring_requests=scored)
-
-
-def _without_nulls(value: Any) -> Any:
-    """To Kubernetes a null field is an absent one."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
 def _with_defaults(spec: PodSpec, namespace: str, admission: Admission) -> PodSpec:

@@ -4,9 +4,9 @@ They are immutable and hashable, so that the replicas of a workload share one co
 and anything derived from a part can be cached by it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar, dataclass_transform
 
 from pydantic import ConfigDict, GetCoreSchemaHandler, TypeAdapter, ValidationError, with_config
@@ -54,6 +54,16 @@ def _first_seen(value: Any) -> Any:
 def shared(value: T) -> T:
     """Return an equal value seen lately, if any, so that memory holds one copy."""
     return _first_seen(value)  # type: ignore[no-any-return]
+
+
+adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def without_nulls(value: Any) -> Any:
+    """To Kubernetes a null field is an absent one."""
+    if isinstance(value, dict):
+        return {key: without_nulls(each) for key, each in value.items() if each is not None}
+    return [without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
 _PLAINER = {

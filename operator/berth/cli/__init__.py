@@ -2,7 +2,7 @@
 
 import typer
 
-from berth.cli import cleanup, run, sandbox
+from berth.cli import cleanup, run, sandbox, snapshot, status
 from berth.cli.failures import reporting_failures
 
 app = typer.Typer(
@@ -12,5 +12,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run.run, sandbox.demo, sandbox.sandbox, cleanup.cleanup):
+for command in (
+    run.run,
+    sandbox.demo,
+    sandbox.sandbox,
+    status.status,
+    snapshot.snapshot,
+    cleanup.cleanup,
+):
     app.command()(reporting_failures(command))

@@ -1,20 +1,13 @@
 """`berth cleanup`."""
 
-import json
 from dataclasses import asdict
-from enum import StrEnum
 from typing import Annotated
 
 from typer import Option
 
-from berth.cli.options import Context, Kubeconfig
+from berth.cli.options import Context, Kubeconfig, Output, OutputFormat
+from berth.cli.printing import print_data, print_lines
 from berth.errors import BerthError
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    YAML = "yaml"
 
 
 def cleanup(
@@ -23,12 +16,10 @@ def cleanup(
     scheduler_name: Annotated[
         list[str] | None, Option(metavar="NAME", help="Only this Berth's; repeatable.")
     ] = None,
-    output: Annotated[Output, Option("--output", "-o")] = Output.TEXT,
+    output: OutputFormat = Output.TEXT,
 ) -> None:
     """Remove Berth's placeholders, taints and cordons. Stop Berth first, or it puts them back."""
     import asyncio
-
-    import yaml
 
     from berth.kube.cleanup import Cleaned, clean_up
     from berth.kube.client import ApiError, Client
@@ -44,11 +35,7 @@ def cleanup(
 
     cleaned = asyncio.run(run())
     if output is not Output.TEXT:
-        print(
-            json.dumps(asdict(cleaned))
-            if output is Output.JSON
-            else yaml.safe_dump(asdict(cleaned))
-        )
+        print_data(asdict(cleaned), output)
         return
     print(
         f"Removed {len(cleaned.placeholders)} placeholder(s), {len(cleaned.untainted)} taint(s) "
@@ -56,5 +43,4 @@ def cleanup(
     )
     if cleaned.workloads:
         print("These still name Berth, so their new pods will wait until you change schedulerName:")
-        # The name of a controller is a user's text, which must not drive the terminal.
-        print(*(f"  {json.dumps(each)[1:-1]}" for each in cleaned.workloads), sep="\n")
+        print_lines(f"  {each}" for each in cleaned.workloads)

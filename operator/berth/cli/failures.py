@@ -1,12 +1,12 @@
 """Turns a failure that the user can mend into one line on stderr, and exit status 1."""
 
-import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 import typer
 
+from berth.cli.printing import remark
 from berth.errors import BerthError
 
 
@@ -16,9 +16,7 @@ def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**arguments)
         except BerthError as error:
-            # The message may quote a user's text, which must not drive the terminal.
-            line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error))
-            print(f"berth: {line}", file=sys.stderr)
+            remark(str(error))
             raise typer.Exit(1) from None
 
     return reporting

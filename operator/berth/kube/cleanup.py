@@ -7,10 +7,10 @@ from typing import Any
 from berth.api.meta import DEFAULT_SCHEDULER_NAME
 from berth.api.placeholder import CORDON_ANNOTATION, GUARD_PREFIX, PLACEHOLDER_LABEL, PLACEHOLDERS
 from berth.kube.client import MERGE_PATCH, ApiError, Client
-from berth.kube.decoding import decode
 from berth.kube.guards import lift_guards
 from berth.kube.paths import node_path
 from berth.kube.placeholders import delete_placeholder
+from berth.kube.reading import listed
 from berth.kube.shadows import SHADOWS, delete_shadow
 
 # Each kind that creates pods, with the way to its pod spec. Pods themselves come last.
@@ -44,7 +44,7 @@ async def clean_up(client: Client, only: Collection[str]) -> Cleaned:
             names.add(name)
         return name in names
 
-    async for pod in _listed(client, PLACEHOLDERS):
+    async for pod in listed(client, PLACEHOLDERS):
         meta = pod["metadata"]
         if (name := meta.get("labels", {}).get(PLACEHOLDER_LABEL)) and is_chosen(name):
             await delete_placeholder(client, meta["name"], meta["uid"])
@@ -55,7 +55,7 @@ async def clean_up(client: Client, only: Collection[str]) -> Cleaned:
         if (name := meta.get("labels", {}).get(PLACEHOLDER_LABEL)) and is_chosen(name):
             await delete_shadow(client, meta["name"])
             cleaned.placeholders.append(meta["name"])
-    async for node in _listed(client, "/api/v1/nodes"):
+    async for node in listed(client, "/api/v1/nodes"):
         meta = node["metadata"]
         keys = (taint["key"] for taint in node["spec"].get("taints", ()))
         if any(is_chosen(k.removeprefix(GUARD_PREFIX)) for k in keys if k.startswith(GUARD_PREFIX)):
@@ -75,7 +75,7 @@ async def clean_up(client: Client, only: Collection[str]) -> Cleaned:
 
 async def _shadows(client: Client) -> AsyncIterator[dict[str, Any]]:
     try:
-        async for claim in _listed(client, SHADOWS):
+        async for claim in listed(client, SHADOWS):
             yield claim
     except ApiError as error:
         if error.status != 404:  # The cluster may not serve devices at all.
@@ -85,7 +85,7 @@ async def _shadows(client: Client) -> AsyncIterator[dict[str, Any]]:
 async def _naming(client: Client, names: set[str]) -> AsyncIterator[str]:
     """The topmost workloads whose pods name one of these schedulers."""
     for kind, (path, way) in _WORKLOADS.items():
-        async for item in _listed(client, path):
+        async for item in listed(client, path):
             meta, spec = item["metadata"], item["spec"]
             for step in way:
                 spec = spec.get(step, {})
@@ -98,14 +98,3 @@ async def _naming(client: Client, names: set[str]) -> AsyncIterator[str]:
                 top = next(owners, {"kind": kind, "name": meta["name"]})
                 if top["kind"] == kind or top["kind"] not in _WORKLOADS:
                     yield f"{top['kind']} {meta['namespace']}/{top['name']}"
-
-
-async def _listed(client: Client, path: str) -> AsyncIterator[dict[str, Any]]:
-    query = {"limit": "500"}
-    while True:
-        page = decode(await client.request("GET", path, query=query))
-        for item in page["items"]:
-            yield item
-        if not page["metadata"].get("continue"):
-            return
-        query["continue"] = page["metadata"]["continue"]

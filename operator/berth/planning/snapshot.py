@@ -1,0 +1,134 @@
+"""A cluster's objects at one moment, read as far as scheduling reads them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from berth.api.config import Config
+from berth.api.meta import parse_timestamp
+from berth.api.wire import adapter, describe, without_nulls
+from berth.errors import BerthError
+from berth.planning.selecting import has_fields, parse_selector
+from berth.planning.sources import LEASES, Source, all_sources, collection_of
+from berth.scheduling.cluster import Cluster
+from berth.scheduling.feeds import feeds_in_order
+from berth.scheduling.gangs.review import GangReview
+
+#: A namespace, which is empty for a cluster-scoped object, and a name.
+Name = tuple[str, str]
+
+# Only for objects that were written by hand: stored ones say what namespace they are in.
+_CLUSTER_SCOPED = {
+    *("Node", "Namespace", "PriorityClass", "RuntimeClass", "Movement", "DeviceClass"),
+    *("PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "VolumeAttachment"),
+    "ResourceSlice",
+}
+
+
+@dataclass
+class Snapshot:
+    #: As Unix time. Questions are answered as of then.
+    taken_at: float
+    config: Config = field(default_factory=Config)
+    #: Instances of each source's model.
+    records: dict[Source, dict[Name, Any]] = field(default_factory=dict)
+    #: The apiVersion and kind of each collection.
+    kinds: dict[str, tuple[str, str]] = field(default_factory=dict)
+    #: The paths that were not listed, so that having nothing from them means nothing.
+    unread: set[str] = field(default_factory=set)
+    #: What a user should know about how it was read.
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._sources: dict[str, list[tuple[Source, str]]] = {}
+        for source in all_sources():
+            self.records.setdefault(source, {})
+            self._sources.setdefault(source.collection, []).append((source, source.namespace))
+
+    def add(self, manifest: dict[str, Any], *, is_stored: bool = True) -> None:
+        """Keep what is read of an object, if anything is. Raises ValueError if it is malformed."""
+        version, kind = manifest["apiVersion"], manifest["kind"]
+        if (collection := collection_of(version, kind)) not in self._sources:
+            return
+        self.kinds[collection] = (version, kind)
+        meta = manifest.get("metadata")
+        if not (isinstance(meta, dict) and meta.get("name")):
+            raise ValueError(f"a {kind} has no metadata.name")
+        if not meta.get("namespace") and kind not in _CLUSTER_SCOPED:
+            meta = meta | {"namespace": "default"}
+        if is_stored and not meta.get("uid"):
+            meta = meta | {"uid": f"{kind}:{meta.get('namespace', '')}:{meta['name']}"}
+        manifest = manifest | {"metadata": meta}
+        for source, namespace in self._sources[collection]:
+            if namespace in ("", meta.get("namespace")):
+                if has_fields(manifest, source.field_selector):
+                    self._keep(source, manifest)
+
+    def _keep(self, source: Source, manifest: dict[str, Any]) -> None:
+        try:
+            record = _read(source.model, manifest)
+        except ValueError as error:
+            name = manifest["metadata"]["name"]
+            raise ValueError(f"{manifest['kind']} {name}: {describe(error)}") from error
+        if parse_selector(source.label_selector).matches(record.metadata.labels):
+            self.records[source][record.metadata.namespace, record.metadata.name] = record
+
+    def having_model(self, model: type[Any]) -> Iterator[Any]:
+        for source, records in self.records.items():
+            yield from records.values() if source.model is model else ()
+
+    def leader_fault(self, scheduler_name: str) -> str:
+        """Why nobody seems to serve that name; empty if somebody does, or there is no telling."""
+        if LEASES.path in self.unread:
+            return ""
+        lease = self.records[LEASES].get((LEASES.namespace, scheduler_name))
+        if lease is None:
+            return (
+                f"No Berth holds the Lease {scheduler_name}: none is running, "
+                "unless with --no-leader-elect."
+            )
+        spec = lease.spec
+        if not (spec and spec.holder_identity and spec.renew_time):
+            return f"No live leader: the Lease {scheduler_name} has been released."
+        if parse_timestamp(spec.renew_time) + spec.lease_duration_seconds < self.taken_at:
+            return f"No live leader: the Lease {scheduler_name} was last renewed {spec.renew_time}."
+        return ""
+
+    def engine(self, now: float | None = None) -> Cluster:
+        """A new engine that knows these objects, as a new leader would. O(objects)."""
+        now = self.taken_at if now is None else now
+        cluster = Cluster(self._serving_every_berth(), sole_scheduler=False)
+        for feed in (feed for stage in feeds_in_order(cluster) for feed in stage):
+            source, selector = Source.of(feed), parse_selector(feed.label_selector)
+            if source not in self.records:  # The config narrows it.
+                source = source._replace(label_selector="")
+            for (_, name), record in self.records[source].items():
+                try:
+                    if selector.matches(record.metadata.labels):
+                        feed.on_set(record)
+                except ValueError as error:
+                    kind = self.kinds[source.collection][1]
+                    raise BerthError(f"{kind} {name}: {describe(error)}") from error
+        for booking in list(cluster.reservations.bookings.values()):
+            if booking.deadline is not None and booking.deadline <= now:
+                meta = booking.manifest.metadata
+                cluster.reservations.forget(meta.namespace, meta.name, meta.uid)
+        for gang in list(cluster.gangs.by_key.values()):
+            GangReview(cluster, gang, now).run()
+        return cluster
+
+    def _serving_every_berth(self) -> Config:
+        """A name that was given on the command line shows only as a Lease."""
+        config = self.config.serving([])
+        for _, name in self.records[LEASES]:
+            with suppress(BerthError):  # It is some other program's Lease.
+                config = config.serving([*(each.scheduler_name for each in config.profiles), name])
+        return config
+
+
+def _read(model: type[Any], manifest: dict[str, Any]) -> Any:
+    try:
+        return adapter(model).validate_python(manifest)
+    except ValueError:  # Nulls are rare, and looking for them costs more than all the rest.
+        return adapter(model).validate_python(without_nulls(manifest))
