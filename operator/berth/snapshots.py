@@ -12,11 +12,26 @@ from berth.api.meta import parse_timestamp
 from berth.api.wire import describe
 from berth.documents import MIB, name_of, objects_in, parse_documents, read_documents
 from berth.errors import BerthError
+from berth.planning.explaining import Explanation, explain
+from berth.planning.fork import Fork
+from berth.planning.reports import Outcome, Report
 from berth.planning.saving import FORMAT_VERSION, Header, as_document
 from berth.planning.snapshot import Snapshot
 from berth.planning.sources import CONFIG, LEASES
 
-__all__ = ["BerthError", "Snapshot", "fetch", "load", "read_manifests", "save"]
+__all__ = [
+    "BerthError",
+    "Explanation",
+    "Fork",
+    "Outcome",
+    "Report",
+    "Snapshot",
+    "explain",
+    "fetch",
+    "load",
+    "read_manifests",
+    "save",
+]
 
 File = str | PathLike[str]
 MAX_MANIFEST_BYTES = 16 * MIB

@@ -22,6 +22,8 @@ class LimitRangeItem:
     default: Quantities = EMPTY
     default_request: Quantities = EMPTY
     max: Quantities = EMPTY
+    min: Quantities = EMPTY
+    max_limit_request_ratio: Quantities = EMPTY
 
 
 @wire

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, product
+from math import inf
 from typing import Any, NamedTuple
-
-from pydantic import TypeAdapter
 
 from berth.api.admission import Admission
 from berth.api.demand import container_total, is_pod_level
@@ -15,10 +15,10 @@ from berth.api.pod_manifest import Container, PodManifest, PodSpec, ResourceRequ
 from berth.api.quantity import CPU, MEMORY, PODS, Resources, is_extended, parse_each, to_resources
 from berth.api.taints import Toleration
 from berth.api.template_checks import mistakes
-from berth.api.wire import EMPTY, FrozenMap, Labels, describe, without_nulls
+from berth.api.wire import EMPTY, FrozenMap, Labels, adapter, describe, without_nulls
 
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
-_MANIFEST = TypeAdapter(PodManifest)
+_BRIEFLY_TOLERATED = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Template(NamedTuple):
@@ -34,26 +34,55 @@ class Template(NamedTuple):
 
 def read_template(template: dict[str, Any], holder: Metadata, admission: Admission) -> Template:
     """The stand-in takes the holder's name, UID and labels. Raises ValueError if malformed."""
-    written = without_nulls(template)
-    try:
-        manifest = _MANIFEST.validate_python(written)
-    except ValueError as error:
-        raise ValueError(f"spec.template.{describe(error)}") from error
-    for mistake in mistakes(written["spec"], manifest.spec):
-        raise ValueError(f"spec.template.spec.{mistake}")
+    manifest = checked_pod(template, "spec.template.")
     if manifest.metadata.namespace not in ("", holder.namespace):
         raise ValueError("spec.template.metadata.namespace: put the Reservation itself there")
-    spec = _with_defaults(manifest.spec, holder.namespace, admission)
-    spec = _with_classes(spec, admission)
     labels = FrozenMap(manifest.metadata.labels | holder.labels)
     metadata = Metadata(holder.name, holder.namespace, holder.uid, labels=labels)
+    spec = _with_defaults(manifest.spec, holder.namespace, admission)
+    # Nodes with GPUs and the like are often tainted with the resource's name.
+    extended = filter(is_extended, _total(spec, "requests"))
+    tolerations = (Toleration(name, "Exists", effect="NoSchedule") for name in extended)
+    spec = _with_classes(replace(spec, tolerations=(*spec.tolerations, *tolerations)), admission)
     stand_in = Pod.read(PodManifest(spec, metadata), stands_in=True)
+    refusals = chain(_reserved_classes(spec), _refusals(spec, stand_in, admission))
+    return _template(stand_in, spec, refusals)
+
+
+def admit(manifest: PodManifest, admission: Admission) -> Template:
+    """Of a pod that is about to be created. Raises ValueError if it is malformed."""
+    namespace = manifest.metadata.namespace
+    spec = _with_classes(_with_defaults(manifest.spec, namespace, admission), admission)
+    briefly = (
+        Toleration(key, "Exists", effect="NoExecute")
+        for key in _BRIEFLY_TOLERATED
+        if not any(t.key in (key, "") and t.effect in ("NoExecute", "") for t in spec.tolerations)
+    )
+    spec = replace(spec, tolerations=(*spec.tolerations, *briefly))
+    pod = Pod.read(PodManifest(spec, manifest.metadata), unborn=True)
+    refusals = chain(_refusals(spec, pod, admission), _out_of_range(spec, namespace, admission))
+    return _template(pod, spec, refusals)
+
+
+def checked_pod(pod: Any, path: str = "") -> PodManifest:
+    """Raises ValueError for a mistake that bears on placement. `path` leads to the pod."""
+    written = without_nulls(pod)
+    try:
+        manifest: PodManifest = adapter(PodManifest).validate_python(written)
+    except ValueError as error:
+        raise ValueError(f"{path}{describe(error)}") from error
+    for mistake in mistakes(written["spec"], manifest.spec):
+        raise ValueError(f"{path}spec.{mistake}")
+    return manifest
+
+
+def _template(pod: Pod, spec: PodSpec, refusals: Iterator[str]) -> Template:
     return Template(
-        stand_in,
+        pod,
         limits=to_resources(_limits(spec)),
-        scopes=scopes_of(stand_in),
+        scopes=scopes_of(pod),
         counts_pods=any(PODS in each.resources.requests for each in spec.containers),
-        refusal=next(_refusals(spec, stand_in, admission), ""),
+        refusal=next(refusals, ""),
     )
 
 
@@ -69,7 +98,11 @@ def _with_defaults(spec: PodSpec, namespace: str, admission: Admission) -> PodSp
         limits = dict(container.resources.limits)
         requests = limits | container.resources.requests
         for item in admission.limits(namespace, "Container"):
-            limits, requests = item.default | limits, item.default_request | requests
+            default = item.max | item.default  # As the API server fills in a LimitRange.
+            limits, requests = (
+                default | limits,
+                item.min | default | item.default_request | requests,
+            )
         ports = container.ports
         if spec.host_network:
             ports = tuple(replace(p, host_port=p.host_port or p.container_port) for p in ports)
@@ -83,11 +116,6 @@ def _with_defaults(spec: PodSpec, namespace: str, admission: Admission) -> PodSp
         scheduler_name=spec.scheduler_name or DEFAULT_SCHEDULER_NAME,
     )
     requested = _total(spec, "requests")
-    # Nodes with GPUs and the like are often tainted with the resource's name.
-    tolerations = (
-        Toleration(name, "Exists", effect="NoSchedule") for name in requested if is_extended(name)
-    )
-    spec = replace(spec, tolerations=(*spec.tolerations, *tolerations))
     if not spec.resources.limits:
         return spec
     # Huge pages cannot be overcommitted, so their request is always the limit.
@@ -148,6 +176,13 @@ def scopes_of(pod: Pod) -> Labels:
     return FrozenMap(scopes)
 
 
+def _reserved_classes(spec: PodSpec) -> Iterator[str]:
+    if spec.priority_class_name.startswith("system-"):
+        yield "system-* priority classes are for Kubernetes' own pods; choose another"
+    if spec.priority_class_name == PRIORITY_CLASS:
+        yield f"the PriorityClass {PRIORITY_CLASS} is only for Berth's placeholders"
+
+
 def _refusals(spec: PodSpec, pod: Pod, admission: Admission) -> Iterator[str]:
     namespace = pod.namespace
     level = admission.namespace_labels.get(namespace, EMPTY).get(_POD_SECURITY, "privileged")
@@ -158,10 +193,6 @@ def _refusals(spec: PodSpec, pod: Pod, admission: Admission) -> Iterator[str]:
         for name, amount in parse_each(quantities).items():
             if amount < 0:
                 yield f"the request for {name} is negative"
-    if spec.priority_class_name.startswith("system-"):
-        yield "system-* priority classes are for Kubernetes' own pods; choose another"
-    if spec.priority_class_name == PRIORITY_CLASS:
-        yield f"the PriorityClass {PRIORITY_CLASS} is only for Berth's placeholders"
     if spec.priority_class_name and not admission.priority_class(spec.priority_class_name):
         yield f'there is no PriorityClass "{spec.priority_class_name}"'
     if spec.runtime_class_name and not admission.runtime_class(spec.runtime_class_name):
@@ -173,3 +204,32 @@ def _refusals(spec: PodSpec, pod: Pod, admission: Admission) -> Iterator[str]:
             for name, most in parse_each(item.max).items():
                 if any(part.get(name, 0) > most for part in parts):
                     yield f"a LimitRange allows a {kind} at most {item.max[name]} of {name}"
+
+
+def _out_of_range(spec: PodSpec, namespace: str, admission: Admission) -> Iterator[str]:
+    """The rules about limits and least sizes, which a slot need not meet but a pod must."""
+    containers = [each.resources for each in spec.containers + spec.init_containers]
+    sizes = {
+        "Container": [(parse_each(each.requests), parse_each(each.limits)) for each in containers],
+        "Pod": [
+            (
+                _total(spec, "requests") | parse_each(spec.resources.requests),
+                _total(spec, "limits") | parse_each(spec.resources.limits),
+            )
+        ],
+    }
+    for requests, limits in sizes["Container"]:
+        for name in (name for name, limit in limits.items() if requests[name] > limit):
+            yield f"a container's request for {name} is above its limit, or the default limit"
+    for kind, parts in sizes.items():
+        for item, (requests, limits) in product(admission.limits(namespace, kind), parts):
+            allows = f"a LimitRange allows a {kind}"
+            for name, least in parse_each(item.min).items():
+                if requests.get(name, 0) < least:
+                    yield f"{allows} no less than {item.min[name]} of {name}"
+            for name, most in parse_each(item.max).items():
+                if limits.get(name, inf) > most:
+                    yield f"{allows} a limit of at most {item.max[name]} of {name}, and needs one"
+            for name, ratio in parse_each(item.max_limit_request_ratio).items():
+                if limits.get(name, inf) * 1000 > ratio * requests.get(name, 0):
+                    yield f"{allows} a {name} limit of at most {ratio / 1000:g} times its request"

@@ -4,12 +4,13 @@ A misspelt field or value would otherwise be passed over, and room held in the w
 """
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from berth.api.affinity import Affinity, TopologySpreadConstraint
-from berth.api.pod_manifest import PodSpec
+from berth.api.pod_manifest import PodClaim, PodSpec
 from berth.api.selectors import LabelSelector
 from berth.api.taints import HARD_EFFECTS, SOFT_EFFECTS, Toleration
 from berth.api.wire import describe
@@ -29,6 +30,14 @@ _CONTAINER_FIELDS = """
     startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices
     volumeMounts workingDir
 """
+_VOLUME_FIELDS = """
+    awsElasticBlockStore azureDisk azureFile cephfs cinder configMap csi downwardAPI emptyDir
+    ephemeral fc flexVolume flocker gcePersistentDisk gitRepo glusterfs hostPath image iscsi name
+    nfs persistentVolumeClaim photonPersistentDisk portworxVolume projected quobyte rbd scaleIO
+    secret storageos vsphereVolume
+"""
+_PORT_FIELDS = "containerPort hostIP hostPort name protocol"
+_REQUIREMENTS_FIELDS = "claims limits requests"
 _RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods")
 _POLICIES = ("Honor", "Ignore")
 
@@ -36,17 +45,23 @@ _WHOLLY_READ: dict[str, TypeAdapter[Any]] = {
     "affinity": TypeAdapter(Affinity),
     "topologySpreadConstraints": TypeAdapter(list[TopologySpreadConstraint]),
     "tolerations": TypeAdapter(list[Toleration]),
+    "resourceClaims": TypeAdapter(list[PodClaim]),
 }
 
 
 def mistakes(written: dict[str, Any], spec: PodSpec) -> Iterator[str]:
     """`spec` is what was read from `written`. Each mistake begins with its path inside the spec."""
-    for name in sorted(written.keys() - set(_POD_FIELDS.split())):
-        yield f"{name}: a pod has no such field"
+    yield from unknown_fields(written, _POD_FIELDS, "", "a pod")
+    yield from unknown_fields(written.get("resources", {}), _REQUIREMENTS_FIELDS, "resources.")
+    for volume in written.get("volumes", ()):
+        yield from unknown_fields(volume, _VOLUME_FIELDS, "volumes.", "a volume")
     for kind in ("containers", "initContainers"):
         for container in written.get(kind, ()):
-            for name in sorted(container.keys() - set(_CONTAINER_FIELDS.split())):
-                yield f"{kind}.{name}: a container has no such field"
+            yield from unknown_fields(container, _CONTAINER_FIELDS, f"{kind}.", "a container")
+            asked = container.get("resources", {})
+            yield from unknown_fields(asked, _REQUIREMENTS_FIELDS, f"{kind}.resources.")
+            for port in container.get("ports", ()):
+                yield from unknown_fields(port, _PORT_FIELDS, f"{kind}.ports.", "a port")
     for name in _WHOLLY_READ.keys() & written.keys():
         try:
             _WHOLLY_READ[name].validate_python(written[name], extra="forbid")
@@ -77,6 +92,16 @@ def mistakes(written: dict[str, Any], spec: PodSpec) -> Iterator[str]:
         yield from _in_selectors("topologySpreadConstraints", each.label_selector)
     if spec.affinity:
         yield from _in_affinity(spec.affinity)
+
+
+def unknown_fields(
+    written: dict[str, Any], known: str, path: str, holder: str = "it"
+) -> Iterator[str]:
+    """`known` are names with spaces between them."""
+    for name in sorted(written.keys() - set(known.split())):
+        likely = get_close_matches(name[:64], known.split(), n=1)
+        hint = f"; did you mean {likely[0]}?" if likely else ""
+        yield f"{path}{name[:64]}: {holder} has no such field{hint}"
 
 
 def _in_affinity(affinity: Affinity) -> Iterator[str]:

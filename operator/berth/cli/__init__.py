@@ -2,7 +2,7 @@
 
 import typer
 
-from berth.cli import cleanup, run, sandbox, snapshot, status
+from berth.cli import capacity, cleanup, explain, manifests, run, sandbox, snapshot, status
 from berth.cli.failures import reporting_failures
 
 app = typer.Typer(
@@ -16,7 +16,11 @@ for command in (
     run.run,
     sandbox.demo,
     sandbox.sandbox,
+    manifests.manifests,
     status.status,
+    explain.explain,
+    capacity.capacity,
+    capacity.genpod,
     snapshot.snapshot,
     cleanup.cleanup,
 ):

@@ -30,3 +30,4 @@ class Output(StrEnum):
 
 
 OutputFormat = Annotated[Output, Option("--output", "-o", help="json and yaml are for scripts.")]
+Namespace = Annotated[str, Option("--namespace", "-n", help="For whatever names none.")]

@@ -13,9 +13,11 @@ from berth.planning.snapshot import Snapshot
 
 FORMAT_VERSION = 1
 
+NAMESPACE_NODE_SELECTOR = "openshift.io/node-selector"
 _OURS = (f"{GROUP}/", f"node.{GROUP}/")
 _KEPT_ANNOTATIONS = {
     SELECTED_NODE,
+    NAMESPACE_NODE_SELECTOR,
     "pv.kubernetes.io/bind-completed",
     "volume.beta.kubernetes.io/storage-class",
     "storageclass.kubernetes.io/is-default-class",

@@ -46,7 +46,9 @@ class Snapshot:
             self.records.setdefault(source, {})
             self._sources.setdefault(source.collection, []).append((source, source.namespace))
 
-    def add(self, manifest: dict[str, Any], *, is_stored: bool = True) -> None:
+    def add(
+        self, manifest: dict[str, Any], *, is_stored: bool = True, namespace: str = "default"
+    ) -> None:
         """Keep what is read of an object, if anything is. Raises ValueError if it is malformed."""
         version, kind = manifest["apiVersion"], manifest["kind"]
         if (collection := collection_of(version, kind)) not in self._sources:
@@ -56,12 +58,12 @@ class Snapshot:
         if not (isinstance(meta, dict) and meta.get("name")):
             raise ValueError(f"a {kind} has no metadata.name")
         if not meta.get("namespace") and kind not in _CLUSTER_SCOPED:
-            meta = meta | {"namespace": "default"}
+            meta = meta | {"namespace": namespace}
         if is_stored and not meta.get("uid"):
             meta = meta | {"uid": f"{kind}:{meta.get('namespace', '')}:{meta['name']}"}
         manifest = manifest | {"metadata": meta}
-        for source, namespace in self._sources[collection]:
-            if namespace in ("", meta.get("namespace")):
+        for source, confined_to in self._sources[collection]:
+            if confined_to in ("", meta.get("namespace")):
                 if has_fields(manifest, source.field_selector):
                     self._keep(source, manifest)
 

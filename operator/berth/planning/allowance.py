@@ -1,0 +1,49 @@
+"""What ResourceQuotas leave for new pods. The API server does not count held room against them."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from berth.api.admission import Admission
+from berth.planning.births import Births
+from berth.scheduling.quota import QUOTA_EXCEEDED, Quotas, Usage
+
+REFUSED = "AdmissionRefused"
+
+
+class Allowance:
+    def __init__(self, admission: Admission) -> None:
+        self._quotas, self._charges = Quotas(admission, lambda: None), 0
+
+    def admitted(self, births: Births, wanted: int) -> tuple[int, str, str]:
+        """How many of these pods would be created, and the reason and message for the next."""
+        about = (births.pod.namespace, births.template.scopes)
+        if refusal := births.template.refusal or self._quotas.unspecified(*about, births.usage):
+            return (0, REFUSED, refusal) if wanted else (0, "", "")
+
+        def excess(count: int) -> str:
+            return self._quotas.refusal(*about, _times(births.usage, count))
+
+        count = bisect_left(range(1, wanted + 1), True, key=lambda n: bool(excess(n)))
+        if count == wanted:
+            return count, "", ""
+        return count, QUOTA_EXCEEDED, excess(count + 1).partition(";")[0]
+
+    def charge(self, births: Births, count: int) -> None:
+        self._charges += 1
+        usage = _times(births.usage, count)
+        self._quotas.charge(self._charges, births.pod.namespace, births.template.scopes, usage)
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        before = self._charges
+        try:
+            yield
+        finally:
+            for key in range(before + 1, self._charges + 1):
+                self._quotas.release(key)
+
+
+def _times(usage: Usage, count: int) -> Usage:
+    return Counter({name: amount * count for name, amount in usage.items()})

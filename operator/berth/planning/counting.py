@@ -1,0 +1,73 @@
+"""How many copies of a pod fit.
+
+Where a copy changes nothing for the next but its own node's room and ports, order cannot matter,
+and each node is filled in one step from the bounds that the rules give. Anything else is placed
+one by one. Either way, the count ends only when a real attempt fails.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from berth.api.pod import Pod
+from berth.api.wire import FrozenMap
+from berth.errors import BerthError
+from berth.planning.allowance import Allowance
+from berth.planning.births import Births
+from berth.planning.manifests import MAX_PODS
+from berth.planning.placing import Placer, Progress
+from berth.planning.reports import LIMIT_REACHED, Obstacle, Outcome
+from berth.plugins.registry import BUILT_IN
+from berth.scheduling.attempt import Attempt
+
+_COUNTLESS = 2**53
+
+
+def count_copies(
+    placer: Placer, allowance: Allowance, births: Births, limit: int, *, preempt: bool
+) -> Outcome:
+    """Call in a trial: a node's copies may be entered as one large pod."""
+    most, reason, message = allowance.admitted(births, min(limit or _COUNTLESS, _COUNTLESS))
+    progress = Progress("Pod", births.pod.namespace, births.pod.name, limit)
+    copies, count, may_fill = births.endless(), 0, _are_independent(births)
+    for _ in range(MAX_PODS):
+        if count == most:
+            message = message or f"Maximum number of pods simulated: {most}"
+            progress.obstacle = Obstacle(reason=reason or LIMIT_REACHED, message=message)
+            return progress.outcome()
+        pod = next(copies)
+        filled = _fill(placer, births, pod, most - count, progress) if may_fill else 0
+        may_fill &= filled is not None
+        if not (filled or placer.pod(pod, births.profile, progress, preempt=preempt)):
+            return progress.outcome()
+        count += filled or 1
+    raise BerthError(f"more than {MAX_PODS:,} copies fit; pass a --max-limit below that")
+
+
+def _are_independent(births: Births) -> bool:
+    pod, profile = births.pod, births.profile
+    return (
+        not (pod.terms or pod.spread or pod.volumes or pod.device_claims)
+        and all(type(plugin) in BUILT_IN for plugin in profile.weights)
+        and any(plugin.name == "NodeResourcesFit" for plugin in profile.weights)
+    )
+
+
+def _fill(placer: Placer, births: Births, pod: Pod, most: int, progress: Progress) -> int | None:
+    """Take all the free room. None if that is more than `most`, for then the scores choose."""
+    ledger = placer.cluster.ledger
+    attempt = Attempt(ledger, pod, births.profile)
+    (rows,) = attempt.feasible.nonzero()
+    if not len(rows) or len(attempt.usable_holds()):  # An owner takes its slots first.
+        return 0
+    as_stranger = Attempt(ledger, replace(pod, stands_in=True), births.profile)
+    counts = np.min([each.copies[rows] for each in as_stranger.limits()], axis=0)
+    if counts.sum() > most:
+        return None
+    scores = sum(attempt.scores(rows).values(), np.zeros(len(rows)))
+    for index in np.argsort(-scores, kind="stable"):
+        node, count = ledger.nodes.name_at(rows[index]), int(counts[index])
+        requests = FrozenMap({name: amount * count for name, amount in pod.requests.items()})
+        ledger.set_pod(replace(pod, uid=f"{pod.uid}/{node}", requests=requests), node)
+        progress.nodes[node] += count
+    return int(counts.sum())

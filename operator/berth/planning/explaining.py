@@ -1,0 +1,299 @@
+"""Why something waits: the plain causes first, and then what the engine makes of it now."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from berth.api.meta import DEFAULT_SCHEDULER_NAME, Metadata
+from berth.api.pod import Pod
+from berth.api.pod_group import MEMBER_LABELS, GroupKey, group_of
+from berth.api.reservation import ReservationManifest
+from berth.api.schema import Model
+from berth.errors import BerthError
+from berth.planning.allowance import Allowance
+from berth.planning.births import Births, profile_for
+from berth.planning.fork import Fork
+from berth.planning.manifests import Replicas
+from berth.planning.misses import Miss, Misses, ReservationNote
+from berth.planning.node_changes import MAX_ADDED_NODES
+from berth.planning.placing import Placer, Progress
+from berth.planning.reports import Obstacle, Victim
+from berth.planning.snapshot import Snapshot
+from berth.planning.sources import PODS, WORKLOADS, Workload
+from berth.planning.wording import counted
+from berth.plugins.protocols import UNSCHEDULABLE
+from berth.scheduling.attempt import Attempt
+from berth.scheduling.gangs.gang import Gang
+from berth.scheduling.reservations.booking import Booking
+from berth.scheduling.room.promises import Kind
+
+KINDS = ("Pod", "PodGroup", "Reservation", *WORKLOADS)
+
+#: Places the unit in question. It is told whether to preempt.
+_Try = Callable[[bool], Progress]
+
+
+class Explanation(Model):
+    kind: str
+    namespace: str
+    name: str
+    waits: bool
+    summary: str
+    causes: list[str] = []
+    """The plain ones, which no room would mend."""
+    obstacle: Obstacle | None = None
+    nearest_misses: list[Miss] = []
+    reservations: list[ReservationNote] = []
+    remedies: list[str] = []
+    """What would change the answer."""
+    evictions: list[Victim] = []
+    """Whom preemption would evict for it."""
+
+
+def explain(snapshot: Snapshot, kind: str, name: str, namespace: str = "default") -> Explanation:
+    """`kind` is one of `KINDS`."""
+    if kind not in KINDS:
+        raise BerthError(f"a {kind} cannot be explained; name one of {', '.join(KINDS)}")
+    return _Explainer(snapshot, kind, namespace, name).explain()
+
+
+class _Explainer:
+    def __init__(self, snapshot: Snapshot, kind: str, namespace: str, name: str) -> None:
+        self._snapshot, self._kind, self._name = snapshot, kind, (namespace, name)
+        self._fork = Fork(snapshot)
+        self._cluster, self._ledger = self._fork.cluster, self._fork.cluster.ledger
+        self._placer = Placer(self._cluster, snapshot.taken_at)
+        self._causes: list[str] = []
+        self._findings: dict[str, Any] = {}
+
+    def explain(self) -> Explanation:
+        by_kind = {"Pod": self._pod, "PodGroup": self._group, "Reservation": self._reservation}
+        waits, summary = by_kind.get(self._kind, self._workload)()
+        return Explanation(
+            kind=self._kind,
+            namespace=self._name[0],
+            name=self._name[1],
+            waits=waits,
+            summary=summary,
+            causes=list(dict.fromkeys(filter(None, self._causes))),
+            **self._findings,
+        )
+
+    # Each kind returns whether it waits, and a summary.
+
+    def _pod(self) -> tuple[bool, str]:
+        if (manifest := self._snapshot.records[PODS].get(self._name)) is None:
+            raise self._missing("unfinished Pod")
+        if manifest.spec.node_name:
+            return False, f"is bound to {manifest.spec.node_name}"
+        self._look_at(Pod.read(manifest))
+        return True, "waits"
+
+    def _workload(self) -> tuple[bool, str]:
+        source = WORKLOADS[self._kind]
+        if source.path in self._snapshot.unread:
+            raise BerthError(f"not allowed to list {self._kind}s; ask for that, or explain a pod")
+        workload: Workload | None = self._snapshot.records[source].get(self._name)
+        if workload is None:
+            raise self._missing(self._kind)
+        said = {each.type: each for each in workload.status.conditions if each.status == "True"}
+        for ended in {"Complete", "Failed"} & said.keys():
+            return False, f"has ended: {ended}"
+        pods = list(self._pods_of(workload.metadata))
+        waiting = [pod for pod in pods if not pod.node_name]
+        lacks_pods = len(pods) < (workload.spec.replicas if self._kind == "Deployment" else 1)
+        if workload.spec.suspend:
+            self._causes.append("The Job is suspended; it gets pods once spec.suspend is false.")
+        elif workload.spec.paused and lacks_pods:
+            self._causes.append("The Deployment is paused; run kubectl rollout resume.")
+        elif failure := said.get("ReplicaFailure"):
+            self._causes.append(f"Its pods cannot be created: {failure.message}")
+        elif lacks_pods:
+            self._causes.append(self._why_no_pods(workload))
+        if waiting:
+            self._look_at(waiting[0])
+            return True, f"waits: {len(waiting):,} of {counted(len(pods), 'pod')} without a node"
+        if self._causes:
+            return True, f"waits: it has {counted(len(pods), 'pod')}"
+        return False, f"has {counted(len(pods), 'pod')} bound, and none waiting"
+
+    def _group(self) -> tuple[bool, str]:
+        known = self._cluster.gangs.by_key
+        keys = (GroupKey(version, *self._name) for version in MEMBER_LABELS)
+        gang = next(filter(None, map(known.get, keys)), None)
+        if gang is None:
+            raise self._missing("PodGroup")
+        pods = map(Pod.read, self._snapshot.records[PODS].values())
+        waiting = [pod for pod in pods if group_of(pod) == gang.key and not pod.node_name]
+        standing = (
+            f"{len(gang.bound):,} bound, {len(waiting):,} waiting, {gang.min_member:,} needed"
+        )
+        if not waiting and (gang.established or gang.succeeded or gang.failed):
+            return False, f"is {gang.stored_phase}: {standing}"
+        for pod in waiting:
+            self._causes += self._plain_causes(pod, "A member")
+        if not waiting:
+            label = f"{MEMBER_LABELS[gang.key.api_version]}={gang.key.name}"
+            self._causes.append(f"It has too few members; they are the pods labelled {label}.")
+        self._try_gang(gang)
+        return True, f"waits: {standing}"
+
+    def _reservation(self) -> tuple[bool, str]:
+        book = self._cluster.reservations
+        if (manifest := book.by_name.get("/".join(self._name))) is None:
+            stored = self._snapshot.having_model(ReservationManifest)
+            if any((each.metadata.namespace, each.metadata.name) == self._name for each in stored):
+                return False, "has expired"
+            raise self._missing("Reservation")
+        if (booking := book.bookings.get(manifest.metadata.uid)) is None:
+            return False, f"has ended: {manifest.phase}"
+        unplaced, unready = booking.unplaced(), _unready(booking)
+        if booking.slots and not (unplaced or booking.fault or unready):
+            return False, f"is {manifest.phase}: {counted(len(booking.held()), 'slot')} held"
+        if not booking.ours:
+            self._causes.append(f"It names the scheduler {manifest.scheduler_name}, not Berth.")
+            return True, "waits"
+        self._causes.append(self._snapshot.leader_fault(manifest.scheduler_name))
+        if booking.fault:
+            self._causes.append(f"Its spec is wrong: {booking.fault}")
+        elif not unplaced:
+            self._causes.append(unready)
+            return bool(unready), f"is {manifest.phase}: no slot lacks a node"
+        else:
+            self._try_slots(booking)
+        return True, f"waits: {counted(len(unplaced), 'slot')} without a node"
+
+    # Plain causes.
+
+    def _plain_causes(self, pod: Pod, who: str = "The pod") -> Iterator[str]:
+        if pod.scheduler_name in self._cluster.profiles:
+            yield self._snapshot.leader_fault(pod.scheduler_name)
+        else:
+            ours = profile_for(self._cluster, DEFAULT_SCHEDULER_NAME).name
+            theirs = pod.scheduler_name or "default-scheduler"
+            yield f"{who} names the scheduler {theirs}; for Berth, set schedulerName to {ours}."
+        if pod.gates:
+            yield f"{who} has scheduling gates, which must be removed: {', '.join(pod.gates)}."
+        if pod.terminating:
+            yield f"{who} is being deleted."
+
+    def _pods_of(self, owner: Metadata) -> Iterator[Pod]:
+        for (namespace, _), manifest in self._snapshot.records[PODS].items():
+            if namespace == owner.namespace and not (pod := Pod.read(manifest)).terminating:
+                links = self._ledger.catalog.lineage(pod)
+                if any((each.kind, each.name) == (self._kind, owner.name) for each in links):
+                    yield pod
+
+    def _why_no_pods(self, workload: Workload) -> str:
+        """A Job's status does not say, so put its template through admission."""
+        if template := workload.spec.template:
+            births = Births(self._cluster, Replicas("v1", "Pod", workload.metadata, template), "")
+            if refusal := Allowance(self._ledger.catalog.admission).admitted(births, 1)[2]:
+                return f"Its pods cannot be created: {refusal}"
+        return "Its controller has not created all its pods; kubectl describe shows its events."
+
+    def _missing(self, what: str) -> BerthError:
+        namespace, name = self._name
+        return BerthError(f"there is no {what} {name} in the namespace {namespace}; check -n")
+
+    # Asking the engine.
+
+    def _look_at(self, pod: Pod) -> None:
+        self._causes += self._plain_causes(pod)
+        if gang := self._cluster.gangs.of(pod.uid):
+            self._try_gang(gang)
+            return
+        profile = profile_for(self._cluster, pod.scheduler_name)
+
+        def place(preempt: bool) -> Progress:
+            progress = Progress("Pod", pod.namespace, pod.name, 1)
+            self._placer.pod(pod, profile, progress, preempt=preempt)
+            return progress
+
+        self._judge(pod.uid, [pod], place)
+
+    def _try_gang(self, gang: Gang) -> None:
+        members = self._cluster.gangs.waiting(gang)
+
+        def place(preempt: bool) -> Progress:
+            progress = Progress("PodGroup", gang.key.namespace, gang.key.name, len(members))
+            copy = replace(gang, bound=dict(gang.bound))
+            self._placer.gang(copy, members, progress, preempt=preempt)
+            return progress
+
+        if members:
+            self._judge(str(gang.key), members, place)
+
+    def _try_slots(self, booking: Booking) -> None:
+        def place(preempt: bool) -> Progress:
+            progress = Progress("Reservation", *self._name, len(booking.unplaced()))
+            copy = replace(booking, slots={n: replace(slot) for n, slot in booking.slots.items()})
+            self._placer.slots(copy, progress, preempt=preempt)
+            return progress
+
+        self._judge(booking.uid, list(map(booking.member, booking.unplaced())), place)
+
+    def _judge(self, key: str, members: list[Pod], place: _Try) -> None:
+        if promise := self._cluster.promises.lift(key):
+            nodes = _some(sorted({each.node for each in promise.places.values()}))
+            how = "has preempted" if promise.kind is Kind.PREEMPTION else "is promised room"
+            self._causes.append(f"It {how} on {nodes}, and waits for pods there to end.")
+
+        def tried(preempt: bool = False) -> Progress:
+            with self._placer.trial():
+                return place(preempt)
+
+        progress = tried()
+        if progress.obstacle is None:
+            self._causes.append(
+                f"Room is not what it lacks: it fits on {_some([*progress.nodes])}."
+            )
+            return
+        self._findings["obstacle"] = progress.obstacle
+        remedies = self._findings["remedies"] = []
+        if progress.obstacle.nodes:
+            with self._ledger.trial():
+                misses = Misses(self._cluster, self._first_misfit(members), self._fork.now)
+                self._findings["nearest_misses"] = misses.nearest()
+                self._findings["reservations"] = misses.reservations()
+                remedies += misses.remedies() if len(members) == 1 else ()
+        if (evicting := tried(preempt=True)).obstacle is None and evicting.victims:
+            self._findings["evictions"] = Victim.each_of(evicting.victims)
+            remedies.append(f"Preemption makes room, by evicting {_some(evicting.victims)}.")
+        if progress.obstacle.reason == UNSCHEDULABLE:
+            remedies += self._more_nodes(members, lambda: tried().obstacle is None)
+
+    def _first_misfit(self, members: list[Pod]) -> Attempt:
+        """Call in a trial: the members before it are placed, so that it sees what they leave."""
+        for pod in members:
+            attempt = Attempt(self._ledger, pod, profile_for(self._cluster, pod.scheduler_name))
+            if pod is members[-1] or not (spot := attempt.best()):
+                break
+            self._ledger.set_pod(pod, *spot)
+        return attempt
+
+    def _more_nodes(self, members: list[Pod], fits: Callable[[], bool]) -> Iterator[str]:
+        """Like the commonest size of node that could take a member if it were empty."""
+        nodes, pod = self._ledger.nodes, members[0]
+        attempt = Attempt(self._ledger, pod, profile_for(self._cluster, pod.scheduler_name))
+        suited = large = attempt.passing_static()
+        for name, amount in attempt.checked_requests().items():
+            large = large & (nodes.allocatable[name] >= amount)
+        if suited.any() and not large.any():
+            yield "No node that it may use is large enough, even when empty."
+        candidates = [nodes.at(row) for row in large.nonzero()[0].tolist()]
+        for size, _ in Counter(each.allocatable for each in candidates).most_common(1):
+            like = next(each.name for each in candidates if each.allocatable == size)
+            if count := self._fork.fewest_nodes(like, fits, min(len(members), MAX_ADDED_NODES)):
+                yield f"Adding {counted(count, 'node')} like {like} makes it fit."
+
+
+def _unready(booking: Booking) -> str:
+    unmet = (c for c in booking.stored.conditions if (c.type, c.status) == ("Ready", "False"))
+    return next((each.message or each.reason for each in unmet), "")
+
+
+def _some(things: list[Any]) -> str:
+    more = f" and {len(things) - 5:,} more" if len(things) > 5 else ""
+    return ", ".join(map(str, things[:5])) + more

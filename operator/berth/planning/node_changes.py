@@ -1,0 +1,175 @@
+"""What-ifs about nodes: more like one, fewer, or some kept out of the answer."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from berth.api.config import Settings
+from berth.api.devices import ResourceSlice
+from berth.api.node import HOSTNAME, Node
+from berth.api.pod import Pod
+from berth.api.pod_manifest import PodManifest
+from berth.api.reservation import SlotKey
+from berth.api.storage import CsiNode
+from berth.api.wire import FrozenMap
+from berth.errors import BerthError
+from berth.ledger.grants import devices_in
+from berth.ledger.holds import Hold
+from berth.ledger.ledger import Ledger
+from berth.ledger.table import EVERY_ROW
+from berth.ledger.view import View
+from berth.planning.births import profile_for
+from berth.planning.reports import Move, Obstacle
+from berth.planning.selecting import parse_selector
+from berth.planning.snapshot import Snapshot
+from berth.planning.sources import PODS
+from berth.plugins.protocols import Check, Plugin
+from berth.scheduling.attempt import Spot
+from berth.scheduling.cluster import Cluster
+from berth.scheduling.together import ANYWHERE, Misfit, Request, place_together
+
+MAX_ADDED_NODES = 5000
+
+# These say how one node is doing, not what kind of node it is.
+_PASSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt")
+
+
+class Exclusion(Plugin):
+    """Like a cordon that nobody tolerates: the pods there still count for affinity and spread."""
+
+    name = "Exclusion"
+    static = True
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        super().__init__(Settings())
+        self._names = names
+
+    def filter(self, pod: Pod, view: View) -> Iterator[Check]:
+        excluded = view.nodes.attribute("name").among(self._names, EVERY_ROW)
+        yield Check(~excluded, "node(s) were excluded")
+
+
+def node_named(ledger: Ledger, name: str) -> Node:
+    if node := ledger.nodes.get(name):
+        return node
+    raise BerthError(f"there is no node {name}; berth status --by node lists them")
+
+
+def add_nodes(ledger: Ledger, snapshot: Snapshot, count: int, like: str) -> list[str]:
+    """Each has the model's labels, taints, DaemonSet pods, attach limits and devices."""
+    if not 0 <= count <= MAX_ADDED_NODES:
+        raise BerthError(f"from 0 to {MAX_ADDED_NODES:,} nodes can be added")
+    model = node_named(ledger, like)
+    taints = tuple(each for each in model.taints if not each.key.startswith(_PASSING_TAINTS))
+    model = replace(model, taints=taints, cordoned=False, failing=False, terminating=False)
+    daemons = [each.pod for each in ledger.pods_on(like) if _belongs_to_its_node(each.pod)]
+    csi_nodes = [each for each in snapshot.having_model(CsiNode) if each.metadata.name == like]
+    slices = [each for each in snapshot.having_model(ResourceSlice) if each.spec.node_name == like]
+    spare = (f"{like}-new-{n}" for n in range(1, count + ledger.nodes.count + 1))
+    names = [name for name in spare if not ledger.nodes.get(name)][:count]
+    for name in names:
+        labels = {k: name if k == HOSTNAME or v == like else v for k, v in model.labels.items()}
+        ledger.set_node(replace(model, name=name, labels=FrozenMap(labels)))
+        for pod in daemons:
+            ledger.set_pod(replace(pod, uid=f"{pod.uid}/{name}", node_name=name), name)
+        # These two outlast a trial, where they do nothing without their node.
+        for csi_node in csi_nodes:
+            ledger.storage.set_csi_node(name, csi_node)
+        for each in slices:
+            pool = replace(each.spec.pool, name=f"{each.spec.pool.name}/{name}")
+            meta = replace(each.metadata, name=f"{each.metadata.name}/{name}")
+            copy = ResourceSlice(meta, replace(each.spec, node_name=name, pool=pool))
+            ledger.devices.set_slice(meta.name, copy)
+    ledger.note_news()
+    return names
+
+
+def remove_nodes(cluster: Cluster, snapshot: Snapshot, selector: str) -> list[Move]:
+    """Their slots and then their pods are placed again, the important and the large first."""
+    ledger, chosen = cluster.ledger, parse_selector(selector)
+    nodes = filter(None, ledger.nodes.records)
+    names = [each.name for each in nodes if chosen.matches(each.labels) or each.name == selector]
+    if not names:
+        raise BerthError(f"no node matches {selector}; give a label selector or a node's name")
+    places = [place for name in names for place in ledger.pods_on(name)]
+    holds = [ledger.holds.get(key) for name in names for key in ledger.holds.keys_on(name)]
+    # A slot that its one consumer has taken has nothing left to offer.
+    slots = [
+        hold
+        for hold in holds
+        if hold and isinstance(hold.key, SlotKey)
+        if not (hold.single_use and ledger.consumers(hold.key, hold.node))
+    ]
+    for place in places:
+        ledger.remove_pod(place.pod.uid)
+    for hold in filter(None, holds):
+        ledger.remove_hold(hold.key)
+    for name in names:
+        ledger.remove_node(name)
+    moving = [
+        place
+        for place in places
+        if not (place.tentative or place.pod.terminating or _belongs_to_its_node(place.pod))
+    ]
+    moving.sort(key=lambda each: _urgency(each.pod), reverse=True)
+    slots.sort(key=lambda each: _urgency(each.stand_in), reverse=True)
+    moves = [_move_slot(cluster, hold) for hold in slots]
+    return moves + [_move_pod(cluster, snapshot, each.pod, each.node) for each in moving]
+
+
+def _belongs_to_its_node(pod: Pod) -> bool:
+    """A static pod's mirror is controlled by its Node."""
+    return pod.controller is not None and pod.controller.kind in ("DaemonSet", "Node")
+
+
+def _urgency(pod: Pod) -> tuple[int, ...]:
+    special = sum(amount for name, amount in pod.requests.items() if "/" in name)
+    return pod.priority, special, pod.requests.get("cpu", 0), pod.requests.get("memory", 0)
+
+
+def _move_slot(cluster: Cluster, hold: Hold) -> Move:
+    assert isinstance(hold.key, SlotKey)
+    ledger, booking = cluster.ledger, cluster.reservations.bookings.get(hold.key.uid)
+
+    def put(_: Pod, spot: Spot) -> None:
+        ledger.set_hold(replace(hold, node=spot.node, devices=devices_in(spot.grants)))
+
+    fellows = (ledger.holds.get(slot.key) for slot in (booking.held() if booking else ()))
+    request = Request(
+        [replace(hold.stand_in, uid=str(hold.key))],
+        1,
+        profile_for(cluster, hold.stand_in.scheduler_name),
+        put,
+        (booking and booking.terms and booking.terms.spec.topology) or ANYWHERE,
+        [each.node for each in fellows if each],
+    )
+    return _move(ledger, "Reservation", hold.node, request)
+
+
+def _move_pod(cluster: Cluster, snapshot: Snapshot, pod: Pod, node: str) -> Move:
+    ledger, gang = cluster.ledger, cluster.gangs.of(pod.uid)
+    successor = replace(pod, node_name="")
+    stored = snapshot.records[PODS].get((pod.namespace, pod.name))
+    if stored and stored.metadata.uid == pod.uid:  # Its replacement gets claims of its own.
+        meta = replace(stored.metadata, uid=f"{pod.uid}/moved")
+        successor = Pod.read(PodManifest(replace(stored.spec, node_name=""), meta), unborn=True)
+    uids = [each for uid in (gang.bound if gang else ()) for each in (uid, f"{uid}/moved")]
+    request = Request(
+        [successor],
+        1,
+        profile_for(cluster, pod.scheduler_name),
+        topology=(gang and gang.manifest and gang.manifest.spec.topology) or ANYWHERE,
+        pinned=[ledger.placements[uid].node for uid in uids if uid in ledger.placements],
+    )
+    return _move(ledger, "Pod", node, request)
+
+
+def _move(ledger: Ledger, kind: str, node: str, request: Request) -> Move:
+    (pod,), found = request.members, place_together(ledger, request)
+    return Move(
+        kind=kind,
+        namespace=pod.namespace,
+        name=pod.name,
+        from_node=node,
+        to_node=None if isinstance(found, Misfit) else found[0][1].node,
+        obstacle=Obstacle.of(found.diagnosis) if isinstance(found, Misfit) else None,
+    )

@@ -1,0 +1,154 @@
+"""Places imagined units in an engine's ledger, by the engine's own rules."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from berth.api.pod import Pod
+from berth.api.reservation import ReservationManifest, SlotKey
+from berth.api.template import blank_stand_in
+from berth.ledger.holds import Hold, Nobody
+from berth.planning.reports import Obstacle, Outcome, Victim
+from berth.scheduling.attempt import Attempt
+from berth.scheduling.cluster import Cluster
+from berth.scheduling.diagnosis import diagnose
+from berth.scheduling.gangs.gang import Gang
+from berth.scheduling.gangs.placing import GangPlacer
+from berth.scheduling.profile import Profile
+from berth.scheduling.reservations.booking import Booking
+from berth.scheduling.reservations.naming import with_reservation_state
+from berth.scheduling.reservations.placing import SlotPlacer
+from berth.scheduling.reservations.terms import Terms
+from berth.scheduling.room.promises import Promise
+from berth.scheduling.together import Request
+from berth.scheduling.units import Need, Stuck
+
+
+@dataclass
+class Progress:
+    """An outcome in the making."""
+
+    kind: str
+    namespace: str
+    name: str
+    wanted: int
+    nodes: Counter[str] = field(default_factory=Counter)
+    obstacle: Obstacle | None = None
+    victims: list[Pod] = field(default_factory=list)
+
+    def outcome(self) -> Outcome:
+        return Outcome(
+            kind=self.kind,
+            namespace=self.namespace,
+            name=self.name,
+            wanted=self.wanted,
+            placed=self.nodes.total(),
+            nodes=self.nodes,
+            obstacle=self.obstacle,
+            evictions=Victim.each_of(self.victims),
+        )
+
+
+class Placer:
+    def __init__(self, cluster: Cluster, now: float) -> None:
+        self.cluster, self._ledger, self._now = cluster, cluster.ledger, now
+        self._slots: list[SlotKey] = []
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Takes back what the ledger's own trial would not."""
+        promises, slots = self.cluster.promises, len(self._slots)
+        doomed = dict(promises.doomed)
+        try:
+            with self._ledger.trial():
+                yield
+        finally:
+            promises.doomed = doomed
+            while len(self._slots) > slots:
+                self.cluster.quotas.release(self._slots.pop())
+
+    def pod(self, pod: Pod, profile: Profile, progress: Progress, *, preempt: bool) -> bool:
+        attempt = Attempt(self._ledger, pod, profile)
+        if spot := attempt.best():
+            self._ledger.set_pod(pod, *spot)
+            progress.nodes[spot.node] += 1
+            return True
+        diagnosis = with_reservation_state(diagnose(attempt), pod, self.cluster.reservations)
+        need = Need(Request([pod], 1, profile), pod.priority, pod.may_preempt, "", lambda *_: True)
+        if promise := self._make_room(Stuck(diagnosis, need), progress, preempt):
+            self._ledger.set_pod(*promise.places[pod.uid])
+            progress.nodes[promise.places[pod.uid].node] += 1
+        return promise is not None
+
+    def gang(self, gang: Gang, members: list[Pod], progress: Progress, *, preempt: bool) -> None:
+        """Its minimum or nothing, and then as many more as fit."""
+        placer = GangPlacer(self.cluster.gangs, gang, members, ())
+        placed = placer.place(self._now, ())
+        if isinstance(placed, Stuck) and (promise := self._make_room(placed, progress, preempt)):
+            placed = placer.place(self._now, list(promise.places.values()))
+        if isinstance(placed, Stuck):
+            progress.obstacle = Obstacle.of(placed.diagnosis)
+            return
+        self.cluster.gangs.lift_rooms(gang)
+        for pod, spot in placed.fit:
+            self._ledger.set_pod(pod, *spot)
+            progress.nodes[spot.node] += 1
+            gang.bound[pod.uid] = pod
+        gang.established, gang.rooms = True, placed.rooms
+        for number, room in enumerate(placed.rooms):
+            size = blank_stand_in(gang.key.namespace, gang.key.name, room.requests)
+            self._ledger.set_hold(Hold((gang.key, number), room.node, size, Nobody(), open=False))
+        if rest := [pod for pod in members if pod.uid not in gang.bound]:
+            self.gang(gang, rest, progress, preempt=preempt)
+
+    def reservation(self, manifest: ReservationManifest, *, preempt: bool) -> Progress:
+        book, meta = self.cluster.reservations, manifest.metadata
+        terms = Terms.read(manifest, self._ledger.catalog.admission, None)
+        progress = Progress("Reservation", meta.namespace, meta.name, terms.spec.replicas)
+        fault = terms.fault
+        if manifest.scheduler_name not in book.profiles:
+            fault = f"no Berth serves the scheduler name {manifest.scheduler_name}"
+        elif (deadline := terms.spec.deadline(None)) and deadline <= self._now:
+            fault = f"it expired at {terms.spec.expires}"
+        if fault:
+            progress.obstacle = Obstacle(reason="InvalidSpec", message=fault)
+            return progress
+        booking = Booking(manifest, ours=True, terms=terms)
+        slots = [booking.add_slot() for _ in range(terms.spec.replicas)]
+        self.slots(booking, progress, preempt=preempt)
+        for slot in (each for each in slots if each.node):
+            slot.recorded_node = slot.node  # As if it were on record, so that owners may use it.
+            book.sync(booking, slot)
+        return progress
+
+    def slots(self, booking: Booking, progress: Progress, *, preempt: bool) -> None:
+        """Those that have no node."""
+        book, waiting = self.cluster.reservations, self.cluster.pending.values()
+        slots = booking.unplaced()
+        self._slots += (slot.key for slot in slots)
+        stuck = SlotPlacer(book, booking, waiting, ()).place(self._now)
+        if stuck and (promise := self._make_room(stuck, progress, preempt)):
+            promised = list(promise.places.values())
+            stuck = SlotPlacer(book, booking, waiting, promised).place(self._now)
+        progress.obstacle = Obstacle.of(stuck.diagnosis) if stuck else None
+        progress.nodes.update(slot.node for slot in slots if slot.node)
+
+    def _make_room(self, stuck: Stuck, progress: Progress, preempt: bool) -> Promise | None:
+        """Evict as preemption would, or else note the obstacle."""
+        need, promise = stuck.need, None
+        if preempt and need:
+            need = need._replace(request=replace(need.request, promised=()))
+            promise = self.cluster.preemption.plan("", need, self._now)
+        if promise is None:
+            progress.obstacle = Obstacle.of(stuck.diagnosis)
+            return None
+        for node in {place.node for place in promise.places.values()}:
+            for place in self._ledger.pods_on(node):
+                if place.pod.terminating:  # The plan counts on their going.
+                    self._ledger.remove_pod(place.pod.uid)
+        for victim in promise.victims:
+            self._ledger.remove_pod(victim.uid)
+        self.cluster.promises.doom(promise.victims, self._now)
+        progress.victims += promise.victims
+        return promise
