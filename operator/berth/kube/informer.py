@@ -95,7 +95,7 @@ class Informer(Generic[T]):
             except ApiError as error:
                 if self._is_not_served(error):
                     return
-                self._set_problem(f"cannot list {self.kind}: {error}")
+                log.warning("cannot catch up", kind=self.kind, why=str(error))
                 raise
             page = self._loosely(body)
             present = int(page["metadata"]["resourceVersion"])
