@@ -585,12 +585,12 @@ spec:
               ttl:
                 maxLength: 32
                 type: string
-                description: How long the room is held, counted from status.availableSince,
-                  as in 90s or 1h30m. 0s is for ever. With neither ttl nor expires,
-                  it is 24h.
                 x-kubernetes-validations:
                 - message: write a duration as in 90s, 15m or 1h30m
                   rule: self.matches(r'^(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$')
+                description: How long the room is held, counted from status.availableSince,
+                  as in 90s or 1h30m. 0s is for ever. With neither ttl nor expires,
+                  it is 24h.
               expires:
                 format: date-time
                 maxLength: 40

@@ -88,6 +88,7 @@ def _sweep(api):
         ("/apis/batch/v1", "jobs"),
         ("/apis/berth.dev/v1alpha1", "reservations"),
         ("/apis/berth.dev/v1alpha1", "podgroups"),
+        ("/apis/policy/v1", "poddisruptionbudgets"),
         ("/api/v1", "pods"),
         ("/api/v1", "persistentvolumeclaims"),
         ("/apis/resource.k8s.io/v1", "resourceclaims"),
@@ -106,6 +107,7 @@ def _sweep(api):
             api.call("DELETE", f"{root}/namespaces/{namespace}/{plural}", options)
         return not left
 
+    api.call("DELETE", "/apis/berth.dev/v1alpha1/movements")
     eventually(is_empty)
     for path in _UNSCOPED:
         api.call("DELETE", path)

@@ -179,3 +179,13 @@ def taint(key, value="", effect="NoSchedule"):
 
 def _metadata(name, namespace, **fields):
     return {"name": name} | ({"namespace": namespace} if namespace else {}) | fields
+
+
+def movement(name="m", *pods, namespace="default", **spec):
+    """Each of `pods` is a name, or a name and the node that it is to go to."""
+    pairs = (each if isinstance(each, tuple) else (each,) for each in pods)
+    listed = [
+        {"namespace": namespace} | dict(zip(("name", "toNode"), p, strict=False)) for p in pairs
+    ]
+    identity = {"apiVersion": "berth.dev/v1alpha1", "kind": "Movement", "metadata": {"name": name}}
+    return identity | {"spec": ({"pods": listed} if listed else {}) | spec}

@@ -1,6 +1,7 @@
 """Runs the engine by itself: a test hands it objects, lets it decide, and looks at the outcome."""
 
 import copy
+import json
 from dataclasses import asdict
 from functools import cache
 from itertools import count
@@ -13,7 +14,7 @@ from berth.api.meta import Metadata, timestamp
 from berth.api.pod import PREEMPTED, Pod
 from berth.api.pod_group import BERTH_KIND, RECORD_ANNOTATION
 from berth.api.pod_manifest import PodManifest
-from berth.api.reservation import ReservationSpec
+from berth.api.reservation import ALLOCATED_ANNOTATION, ReservationSpec
 from berth.scheduling.attempt import Attempt
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.cycle import Cycle
@@ -58,7 +59,11 @@ class Scene:
             meta.setdefault("uid", known["metadata"]["uid"] if known else f"uid-{next(self._uids)}")
             if manifest["kind"] not in CLUSTER_SCOPED:
                 meta.setdefault("namespace", "default")
-            if known and manifest["kind"] in ("Reservation", "PodGroup") and "status" in known:
+            if (
+                known
+                and manifest["kind"] in ("Reservation", "PodGroup", "Movement")
+                and "status" in known
+            ):
                 manifest.setdefault("status", known["status"])
             self.objects[key] = manifest
             self._announce(manifest)
@@ -197,6 +202,11 @@ class Scene:
 
     def node_of(self, pod):
         return self.objects["Pod", pod]["spec"].get("nodeName")
+
+    def taken_by(self, pod):
+        """The name of the Reservation that it took, if any."""
+        took = self.objects["Pod", pod]["metadata"].get("annotations", {}).get(ALLOCATED_ANNOTATION)
+        return json.loads(took)["name"] if took else None
 
     def why(self, pod):
         return self.cluster.diagnoses[self.objects["Pod", pod]["metadata"]["uid"]]

@@ -7,6 +7,7 @@ from e2e.auditor.backing import judge_arrival, judge_backing
 from e2e.auditor.claims import KINDS, ClaimWatch, has_claims
 from e2e.auditor.evictions import judge_eviction, promised_room
 from e2e.auditor.gangs import GangWatch
+from e2e.auditor.moves import judge_leftovers, judge_move
 from e2e.auditor.reading import amounts, condition, is_placeholder, labels, name_of, requests
 from e2e.auditor.rules import broken_rule, ports_clash
 from e2e.auditor.world import Crowd, World, claimed_slot, group_of, held_slots, insists, slot_size
@@ -45,12 +46,14 @@ def audit(initial, changes, *, scheduler="berth", at_rest=True, is_berth=True, i
         else:
             faults += judge_arrival(world, manifest) if is_berth else ()
             faults += judge_eviction(world, change, manifest, scheduler) if is_berth else ()
+            faults += judge_move(world, change, manifest) if manifest["kind"] == "Pod" else ()
             world.apply(change, manifest)
         gangs.note(manifest)
     if at_rest:
         faults += _judge_waiting(world, scheduler)
         faults += gangs.judge_at_rest() if is_berth else ()
         faults += [*judge_backing(world), *claims.judge_shadows()] if is_backed else ()
+        faults += judge_leftovers(world)
         faults += _judge_reports(world, scheduler)
     return faults
 
@@ -117,6 +120,8 @@ def _judge_record(world, reservation):
         if (slot["id"], name) not in known and name in world.nodes and "adopted" not in slot:
             if not _has_room(world, reservation, name):
                 yield f"{name_of(reservation)} promises room that {name} does not have"
+            if "berth.dev/replaces" in reservation["metadata"].get("annotations", ()):
+                continue  # The pod that it replaces does not count against it.
             stand_in = _stand_in(reservation, slot["id"])
             rule = broken_rule(world, stand_in, world.nodes[name], [world.running], is_real=False)
             # These two can rest on other slots, and the order in which those came is not known.
@@ -200,6 +205,7 @@ def _could_draw_on(world, pod, reservation):
     spec = reservation["spec"]
     common = requests(pod).keys() & requests(spec["template"]).keys()
     is_plain = not (spec.get("taints") or spec.get("unschedulable") or spec.get("preAllocation"))
+    is_plain &= "berth.dev/replaces" not in reservation["metadata"].get("annotations", ())
     asks = any(key.startswith("berth.dev/") for key in pod["metadata"].get("annotations", ()))
     return world.owns(pod, reservation) and common != {"pods"} and is_plain and not asks
 

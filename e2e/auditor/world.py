@@ -40,6 +40,7 @@ def _kind(pod):
 class World:
     def __init__(self):
         self.nodes, self.namespaces, self.pods, self.reservations = {}, {}, {}, {}
+        self.movements = {}
         #: The owner references of every ReplicaSet and Job ever seen, by UID.
         self.parents = {}
         #: PodGroups, and their members with the finished ones, by (API group, namespace, name).
@@ -74,6 +75,7 @@ class World:
                 del self.members[group][meta["uid"]]
         finished = kind == "Pod" and manifest["status"].get("phase") in ("Succeeded", "Failed")
         store, key = {
+            "Movement": (self.movements, meta["uid"]),
             "Node": (self.nodes, meta["name"]),
             "Namespace": (self.namespaces, meta["name"]),
             "Pod": (self.pods, meta["uid"]),

@@ -16,6 +16,7 @@ PATHS = {
     "ReplicaSet": "/apis/apps/v1/replicasets",
     "PodGroup": "/apis/berth.dev/v1alpha1/podgroups",
     "CommunityPodGroup": "/apis/scheduling.x-k8s.io/v1alpha1/podgroups",
+    "Movement": "/apis/berth.dev/v1alpha1/movements",
     "Namespace": "/api/v1/namespaces",
     "Node": "/api/v1/nodes",
     "PersistentVolume": "/api/v1/persistentvolumes",

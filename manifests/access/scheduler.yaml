@@ -13,7 +13,7 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch, patch] # Only its own taints and cordons; see confinement.yaml.
   - apiGroups: [apps]
-    resources: [replicasets, statefulsets]
+    resources: [deployments, replicasets, statefulsets]
     verbs: [list, watch]
   - apiGroups: [batch]
     resources: [jobs]
@@ -31,7 +31,7 @@ rules:
     resources: [pods]
     verbs: [get, list, watch, delete]
   - apiGroups: [""]
-    resources: [pods/binding]
+    resources: [pods/binding, pods/eviction]
     verbs: [create]
   - apiGroups: [""]
     resources: [pods/status]
@@ -56,12 +56,12 @@ rules:
     verbs: [create, patch]
   - apiGroups: [berth.dev]
     resources: [reservations]
-    verbs: [list, watch, delete] # Deleted only if the config asks for ended ones to be.
+    verbs: [list, watch, create, delete] # For Movements and reserve-on-delete.
   - apiGroups: [berth.dev]
-    resources: [podgroups]
+    resources: [movements, podgroups]
     verbs: [list, watch]
   - apiGroups: [berth.dev]
-    resources: [podgroups/status, reservations/status]
+    resources: [movements/status, podgroups/status, reservations/status]
     verbs: [update]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]

@@ -29,3 +29,12 @@ rules:
   - apiGroups: [berth.dev]
     resources: [podgroups, reservations]
     verbs: [get, list, watch]
+---
+# A Movement evicts pods of any namespace. Grant this with a ClusterRoleBinding, to operators only.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-movement-editor}
+rules:
+  - apiGroups: [berth.dev]
+    resources: [movements]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]

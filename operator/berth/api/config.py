@@ -48,6 +48,8 @@ class QueueSettings(Settings):
 class ReservationSettings(Settings):
     move_after: Seconds = 10
     """How long an unused slot stays on a node that its owners could not use."""
+    on_delete_at_most: Seconds = 900
+    """The longest that `berth.dev/reserve-on-delete` keeps a pod's room. 0s turns it off."""
     delete_ended_after: Seconds | None = None
     """Delete Succeeded and Failed Reservations this long after they end. Unset, they stay: a
     GitOps tool would create a deleted one again, and it would hold room again."""

@@ -8,6 +8,7 @@ import yaml
 from pydantic import BaseModel
 
 from berth.api.meta import GROUP, VERSION
+from berth.api.movement import Movement
 from berth.api.pod_group import PodGroup
 from berth.api.reservation import Reservation
 
@@ -67,6 +68,24 @@ def pod_group_crd() -> dict[str, Any]:
     )
 
 
+def movement_crd() -> dict[str, Any]:
+    complete = '.status.conditions[?(@.type=="Complete")]'
+    return _definition(
+        Movement,
+        plural="movements",
+        short_name="mv",
+        scope="Cluster",
+        subresources={},
+        columns=[
+            _column("Phase", ".status.phase"),
+            _column("Moved", ".status.progress"),
+            _column("Reason", f"{complete}.reason"),
+            _column("Age", ".metadata.creationTimestamp", "date"),
+            _column("Message", f"{complete}.message", wide=True),
+        ],
+    )
+
+
 def _definition(
     model: type[BaseModel],
     *,
@@ -74,6 +93,7 @@ def _definition(
     short_name: str,
     columns: list[dict[str, Any]],
     subresources: dict[str, Any],
+    scope: str = "Namespaced",
 ) -> dict[str, Any]:
     schema = model.model_json_schema()
     root = _structural(schema, schema.pop("$defs"))
@@ -86,7 +106,7 @@ def _definition(
         "metadata": {"name": f"{plural}.{GROUP}", "annotations": _NEVER_PRUNED},
         "spec": {
             "group": GROUP,
-            "scope": "Namespaced",
+            "scope": scope,
             "names": {
                 "kind": kind,
                 "plural": plural,
@@ -140,6 +160,7 @@ class _Dumper(yaml.SafeDumper):
 def render() -> dict[str, str]:
     """Return the text of each file in `crds/`, by name."""
     documents: dict[str, Any] = {
+        "movements.yaml": movement_crd(),
         "podgroups.yaml": pod_group_crd(),
         "reservations.yaml": reservation_crd(),
     }

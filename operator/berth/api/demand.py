@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from berth.api.pod_manifest import Container, ContainerStatus, PodManifest, Quantities
+from berth.api.pod_manifest import (
+    Container,
+    ContainerStatus,
+    PodManifest,
+    PodSpec,
+    Quantities,
+    ResourceRequirements,
+)
 from berth.api.quantity import CPU, MEMORY, PODS, Resources, parse_each, to_resources
 from berth.api.wire import CACHE_SIZE
 
@@ -36,6 +43,8 @@ class Demand(NamedTuple):
     scoring_requests: Resources
     ports: tuple[HostPort, ...]
     images: tuple[str, ...]
+    #: The parts of the spec from which all that follows.
+    sizing: PodSpec
 
 
 def demand_of(pod: PodManifest) -> Demand:
@@ -111,6 +120,7 @@ def _demand(
             if port.host_port > 0
         ),
         images=tuple(_tagged(each.image) for each in init_containers + containers),
+        sizing=PodSpec(containers, init_containers, ResourceRequirements(pod_requests), overhead),
     )
 
 

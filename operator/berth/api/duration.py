@@ -3,7 +3,9 @@
 import re
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
+
+from berth.api.schema import rules
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _PART = r"([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h)"
@@ -22,3 +24,13 @@ def parse_duration(text: object) -> float:
 
 #: A field that is written as a duration and read as seconds.
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
+#: One in a custom resource, which stays as it was written.
+Duration = Annotated[
+    str,
+    Field(
+        max_length=32,
+        json_schema_extra=rules(
+            (f"self.matches(r'{DURATION_PATTERN}')", "write a duration as in 90s, 15m or 1h30m")
+        ),
+    ),
+]

@@ -7,6 +7,7 @@ from sys import intern
 from typing import Self
 
 from berth.api.meta import Metadata, parse_timestamp
+from berth.api.placeholder import CORDON_ANNOTATION
 from berth.api.quantity import Resources, parse_each, to_resources
 from berth.api.taints import Taint
 from berth.api.wire import CACHE_SIZE, EMPTY, FrozenMap, Labels, shared, wire
@@ -57,6 +58,8 @@ class Node:
     name: str
     labels: Labels
     cordoned: bool
+    #: The scheduler name whose Movement has cordoned it, and is draining it.
+    cordoned_by: str
     #: It says that it is not ready, or it is being deleted. Pods heed only taints; slots, this too.
     failing: bool
     terminating: bool
@@ -79,6 +82,7 @@ class Node:
             name=intern(manifest.metadata.name),
             labels=FrozenMap({intern(k): intern(v) for k, v in manifest.metadata.labels.items()}),
             cordoned=manifest.spec.unschedulable,
+            cordoned_by=manifest.metadata.annotations.get(CORDON_ANNOTATION, ""),
             failing=manifest.metadata.deletion_timestamp is not None
             or any(c.type == "Ready" and c.status != "True" for c in manifest.status.conditions),
             terminating=manifest.metadata.deletion_timestamp is not None,

@@ -93,7 +93,7 @@ class Want(NamedTuple):
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "terminationGracePeriodSeconds": 0,
-            "tolerations": _written(_TOLERATIONS, self.like.tolerations),
+            "tolerations": written(_TOLERATIONS, self.like.tolerations),
             "securityContext": {
                 "runAsNonRoot": True,
                 "runAsUser": 65535,
@@ -146,13 +146,13 @@ class Want(NamedTuple):
             if is_about_itself:
                 terms[term.force].append(fellows | {"topologyKey": term.topology_key})
             if term.force is Force.MUST_AVOID or not is_about_itself:
-                terms[term.force].append(_written_term(term))
+                terms[term.force].append(written_term(term))
         affinity: dict[str, Any] = {
             "podAffinity": {REQUIRED: terms[Force.MUST_JOIN]},
             "podAntiAffinity": {REQUIRED: terms[Force.MUST_AVOID]},
         }
         if self.like.node_affinity:
-            affinity["nodeAffinity"] = _written(_NODE_AFFINITY, self.like.node_affinity)
+            affinity["nodeAffinity"] = written(_NODE_AFFINITY, self.like.node_affinity)
         spread = [
             fellows
             | {
@@ -171,7 +171,7 @@ class Want(NamedTuple):
         }
 
 
-def _written_term(term: Term) -> dict[str, Any]:
+def written_term(term: Term) -> dict[str, Any]:
     scope = term.peers.namespace_selector
     return {
         "topologyKey": term.topology_key,
@@ -186,5 +186,5 @@ def _written_selector(selector: Selector) -> dict[str, Any]:
     return {"matchExpressions": [{"key": k, "operator": o, "values": v} for k, o, v in expressions]}
 
 
-def _written(adapter: TypeAdapter[Any], value: Any) -> Any:
+def written(adapter: TypeAdapter[Any], value: Any) -> Any:
     return adapter.dump_python(value, mode="json", by_alias=True, exclude_defaults=True)

@@ -8,7 +8,7 @@ from berth.api.affinity import NodeAffinity, Spread, Term, compile_spread, compi
 from berth.api.claims import ClaimKey, DeviceUse, Volumes, device_uses, volumes_of
 from berth.api.demand import HostPort, demand_of
 from berth.api.meta import GROUP, OwnerReference, controller_among, parse_timestamp
-from berth.api.pod_manifest import PodCondition, PodManifest
+from berth.api.pod_manifest import PodCondition, PodManifest, PodSpec
 from berth.api.quantity import Resources
 from berth.api.taints import Toleration
 from berth.api.wire import EMPTY, FrozenMap, Labels, shared
@@ -21,6 +21,12 @@ STANDING_LABEL = f"{GROUP}/operating-mode"
 
 #: The reason of a victim's `DisruptionTarget` condition.
 PREEMPTED = "PreemptionByScheduler"
+_NOT_TO_BE_DISRUPTED = {
+    f"{GROUP}/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+    "karpenter.sh/do-not-evict": "true",
+}
 
 
 @dataclass(slots=True)  # Never changed once made; `frozen` would triple the cost of making one.
@@ -36,6 +42,8 @@ class Pod:
     #: The annotations under `berth.dev/`, which are always kept.
     directives: Labels
     owner_references: tuple[OwnerReference, ...]
+    #: As the API server wrote it, which sorts as text.
+    created: str
     #: When its grace period ends, once it is being deleted.
     deleted_at: float | None
     #: It is not a real pod, but a template whose room is held.
@@ -51,6 +59,10 @@ class Pod:
     scoring_requests: Resources
     ports: tuple[HostPort, ...]
     images: tuple[str, ...]
+    #: Its containers and overhead, from which a template of its size can be written.
+    sizing: PodSpec
+    #: What ties it to its node, if anything, in words that follow "It".
+    anchor: str
     volumes: Volumes | None
     device_claims: tuple[DeviceUse, ...]
 
@@ -62,11 +74,11 @@ class Pod:
     spread: tuple[Spread, ...]
 
     running: bool
-    #: It is Ready, and labelled to stand as a reservation.
-    stands_ready: bool
+    ready: bool
     started_at: float | None
     #: At most how many seconds it holds its room once started, if it has an active deadline.
     lifetime: int | None
+    grace_period: int
     #: Who has marked it as a victim of preemption, if any scheduler has.
     marked_by: str
     nominated_node: str
@@ -95,6 +107,7 @@ class Pod:
             directives=FrozenMap(directives) if directives else EMPTY,
             owner_references=shared(meta.owner_references),
             stands_in=stands_in,
+            created=intern(meta.creation_timestamp or ""),
             deleted_at=parse_timestamp(meta.deletion_timestamp)
             if meta.deletion_timestamp
             else None,
@@ -107,6 +120,8 @@ class Pod:
             scoring_requests=demand.scoring_requests,
             ports=demand.ports,
             images=demand.images,
+            sizing=demand.sizing,
+            anchor=_anchor(manifest),
             volumes=volumes_of(manifest, unborn=unborn),
             device_claims=device_uses(manifest, unborn=unborn) if spec.resource_claims else (),
             node_name=intern(spec.node_name),
@@ -117,10 +132,11 @@ class Pod:
             if affinity
             else (),
             spread=compile_spread(constraints, labels) if constraints else (),
-            stands_ready=labels.get(STANDING_LABEL) == "Reservation" and status.is_ready,
+            ready=status.is_ready,
             running=status.phase == "Running",
             started_at=parse_timestamp(status.start_time) if status.start_time else None,
             lifetime=deadline + spec.termination_grace_period_seconds if deadline else None,
+            grace_period=spec.termination_grace_period_seconds,
             marked_by=mark.message.partition(":")[0]
             if mark and (mark.status, mark.reason) == ("True", PREEMPTED)
             else "",
@@ -142,6 +158,17 @@ class Pod:
         return controller_among(self.owner_references)
 
     @property
+    def stands_ready(self) -> bool:
+        """It is Ready, and labelled to stand as a reservation."""
+        return self.ready and self.labels.get(STANDING_LABEL) == "Reservation"
+
+    @property
+    def is_fixture(self) -> bool:
+        """A DaemonSet's pod, or a static one: it comes and goes with its node."""
+        link = self.controller
+        return link is not None and link.kind in ("DaemonSet", "Node")
+
+    @property
     def claim_keys(self) -> set[ClaimKey]:
         """The claims that it names, on volumes and on devices."""
         names = [use.claim for use in self.device_claims if use.claim]
@@ -150,3 +177,14 @@ class Pod:
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+def _anchor(manifest: PodManifest) -> str:
+    annotations = manifest.metadata.annotations
+    for key, value in _NOT_TO_BE_DISRUPTED.items() if annotations else ():
+        if annotations.get(key) == value:
+            return intern(f"is annotated {key}={value}")
+    for volume in manifest.spec.volumes:
+        if volume.is_lost_in_a_move:
+            return intern(f'has local storage that would be lost, the volume "{volume.name}"')
+    return ""

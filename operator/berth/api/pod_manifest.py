@@ -70,11 +70,23 @@ class _Ephemeral:
 
 
 @wire
+class _EmptyDir:
+    medium: str = ""
+
+
+@wire
 class Volume(Source):
     name: str = ""
     persistent_volume_claim: _ClaimName | None = None
     ephemeral: _Ephemeral | None = None
     projected: Present | None = None
+    empty_dir: _EmptyDir | None = None
+    host_path: Present | None = None
+
+    @property
+    def is_lost_in_a_move(self) -> bool:
+        on_disk = self.empty_dir is not None and not self.empty_dir.medium
+        return on_disk or bool(self.host_path or self.ephemeral)
 
 
 @wire

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import ConfigDict, Field, TypeAdapter, WithJsonSchema
 
-from berth.api.duration import DURATION_PATTERN, parse_duration
+from berth.api.duration import Duration, parse_duration
 from berth.api.meta import DEFAULT_SCHEDULER_NAME, GROUP, Metadata, parse_timestamp
 from berth.api.owners import Name, Owner
 from berth.api.schema import Conditions, LabelKey, LabelValue, Model, Timestamp, rules
@@ -20,6 +20,8 @@ MAX_LISTED_OWNERS = 100
 #: On a running pod that stands as a reservation: its owners, as JSON.
 STANDING_OWNERS_ANNOTATION = f"{GROUP}/reservation-owners"
 
+#: The UID of a pod that the slot is to replace. Until that pod goes, the slot takes no consumer.
+REPLACES_ANNOTATION = f"{GROUP}/replaces"
 ORDER_LABEL = f"{GROUP}/reservation-order"
 ADOPTION_REQUIRED_LABEL = f"{GROUP}/pre-allocation-required"
 RESTRICTED_ANNOTATION = f"{GROUP}/reservation-restricted-options"
@@ -92,13 +94,7 @@ class ReservationSpec(Model):
     allocate_once: bool = True
     """If true, a slot ends with its first consumer. If false, as many owners as fit share it,
     and the room returns to the slot when they end."""
-    ttl: str | None = Field(
-        default=None,
-        max_length=32,
-        json_schema_extra=rules(
-            (f"self.matches(r'{DURATION_PATTERN}')", "write a duration as in 90s, 15m or 1h30m")
-        ),
-    )
+    ttl: Duration | None = None
     """How long the room is held, counted from status.availableSince, as in 90s or 1h30m. 0s is
     for ever. With neither ttl nor expires, it is 24h."""
     expires: Timestamp | None = None

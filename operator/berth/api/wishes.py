@@ -96,3 +96,8 @@ def _full_name(text: str, namespace: str, key: str) -> str:
     if len(parts) > 2 or not all(parts):
         raise ValueError(f"the annotation {key} must name a Reservation as NAME or NAMESPACE/NAME")
     return "/".join([namespace, *parts][-2:])
+
+
+def insists(pod: Pod) -> bool:
+    """Whether it says that it takes nothing but a Reservation."""
+    return NAME_ANNOTATION in pod.directives or AFFINITY_ANNOTATION in pod.directives

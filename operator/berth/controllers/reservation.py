@@ -12,8 +12,10 @@ from berth.api.reservation import ReservationManifest, ReservationStatus
 from berth.controllers.timers import RETRY_AFTER_FAULT, Timers
 from berth.kube.client import Client
 from berth.kube.paths import reservation_path
+from berth.kube.reservations import delete_reservation
 from berth.kube.writers import Writers
 from berth.scheduling.plan import Subject
+from berth.scheduling.replacements import REPLACEMENT_LABEL
 from berth.scheduling.reservations.book import Reservations
 from berth.scheduling.reservations.review import review
 from berth.scheduling.reservations.status import reservation_status
@@ -22,6 +24,8 @@ log = structlog.get_logger()
 
 # A status lists every slot. This pause after each keeps a large one to a small share of the CPU.
 _PAUSE_PER_SLOT = 0.0002
+# How long one that Berth made itself stays to be seen once it has ended.
+_OWN_LINGER = 5.0
 
 
 class ReservationReconciler:
@@ -60,17 +64,17 @@ class ReservationReconciler:
     def _clean_up(self, ended: ReservationManifest | None, now: float) -> float | None:
         """Return when an ended Reservation is due to be deleted, if that is still to come."""
         delay = self._book.settings.delete_ended_after
+        if ended and REPLACEMENT_LABEL in ended.metadata.labels:
+            delay = _OWN_LINGER
         if delay is None or not (ended and ended.status and ended.status.ended_at):
             return None
         due = parse_timestamp(ended.status.ended_at) + delay
         if now < due:
             return due
-        self._writers.reports.submit(ended.metadata.uid, partial(self._delete, ended))
+        self._writers.reports.submit(
+            ended.metadata.uid, partial(delete_reservation, self._client, ended.metadata)
+        )
         return None
-
-    async def _delete(self, ended: ReservationManifest) -> None:
-        options = {"preconditions": {"uid": ended.metadata.uid}}
-        await self._client.request("DELETE", reservation_path(ended.metadata), options)
 
     async def _write_status(self, uid: str) -> None:
         booking = self._book.bookings.get(uid)

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from berth.api.placeholder import GUARD_PREFIX
-from berth.kube.client import MERGE_PATCH, ApiError, Client
-from berth.kube.paths import node_path
-from berth.kube.retry import with_retries
+from berth.kube.client import Client
+from berth.kube.nodes import edit_node
 
 Taints = list[dict[str, Any]]
 
@@ -27,19 +26,8 @@ async def lift_guards(client: Client, node: str, is_ours: Callable[[str], bool])
 
 
 async def _edit_taints(client: Client, node: str, edit: Callable[[Taints], Taints]) -> None:
-    path = node_path(node)
-
-    async def read_and_write() -> None:
-        stored = await client.get(path)
+    def patch(stored: dict[str, Any]) -> dict[str, Any] | None:
         taints = stored.get("spec", {}).get("taints", [])
-        if (edited := edit(taints)) != taints:
-            # A patch replaces the whole list, so it must be of the version that was read.
-            version = {"resourceVersion": stored["metadata"]["resourceVersion"]}
-            patch = {"metadata": version, "spec": {"taints": edited}}
-            await client.request("PATCH", path, patch, content_type=MERGE_PATCH)
+        return {"spec": {"taints": edited}} if (edited := edit(taints)) != taints else None
 
-    try:
-        await with_retries(read_and_write, lambda e: e.transient or e.status == 409, attempts=6)
-    except ApiError as error:
-        if error.status != 404:
-            raise
+    await edit_node(client, node, patch)

@@ -1,5 +1,6 @@
 """Facts that rules look up but that no plan changes, and that therefore do not fork."""
 
+import math
 from typing import NamedTuple
 
 from berth.api.admission import Admission
@@ -26,6 +27,11 @@ class Controller(NamedTuple):
     #: What its pods are spread by. A Job has none.
     selector: Selector
     owner_references: tuple[OwnerReference, ...]
+    uid: str = ""
+    #: How many pods it wants running.
+    replicas: int = 0
+    #: Of a Job: when its pods are deleted.
+    deadline: float = math.inf
 
 
 class Catalog:

@@ -7,6 +7,7 @@ from berth.ledger.view import View
 from berth.plugins.protocols import Change, Check, Plugin
 
 FAILING = "node(s) were not ready or were being deleted"
+DRAINING = "node(s) were being drained"
 
 
 class NodeHealth(Plugin):
@@ -18,3 +19,4 @@ class NodeHealth(Plugin):
     def filter(self, pod: Pod, view: View) -> Iterator[Check]:
         if pod.stands_in:
             yield Check(~view.nodes.attribute("failing").present, FAILING)
+            yield Check(~view.nodes.attribute("cordoned_by").present, DRAINING)

@@ -16,6 +16,7 @@ from berth.api.pod_group import group_of
 from berth.api.reservation import SlotKey
 from berth.api.wire import Labels
 from berth.ledger.catalog import Controller, ControllerKey
+from berth.ledger.holds import HoldKey
 from berth.ledger.ledger import Ledger, Placement
 from berth.plugins.protocols import SCHEDULER_ERROR, Change
 from berth.scheduling.backing.book import Backing
@@ -23,16 +24,19 @@ from berth.scheduling.changes import node_change, pod_change
 from berth.scheduling.claims import Claims
 from berth.scheduling.diagnosis import Diagnosis, claimed_node
 from berth.scheduling.gangs.book import Gangs
+from berth.scheduling.movements.book import Movements
 from berth.scheduling.plan import Notice, Plan, Subject, Wait
 from berth.scheduling.profile import Profile
 from berth.scheduling.queue import Queue
 from berth.scheduling.quota import Quotas
+from berth.scheduling.replacements import RESERVE_ON_DELETE, Replacements
 from berth.scheduling.reservations.book import Reservations
 from berth.scheduling.room.preemption import Preemption
 from berth.scheduling.room.promises import Kind, Promises
 from berth.scheduling.room.starvation import Starvation
 from berth.scheduling.standing import StandingPods
 from berth.scheduling.units import LonePod
+from berth.scheduling.workloads import Workloads
 
 
 class Cluster:
@@ -56,6 +60,11 @@ class Cluster:
             self.ledger, self.promises, self.gangs, self.claims, config.preemption
         )
         self.starvation = Starvation(self.ledger, self.queue, self.promises, config.starvation)
+        self.workloads = Workloads(self.ledger)
+        self.movements = Movements(self.reservations, self.promises, self.profiles)
+        self.replacements = Replacements(
+            self.reservations, self.workloads, self.queue, config.reservations
+        )
         self.queue.on_remove = self._unit_left
         self.backing.on_news = lambda hold: self.reservations.mark_changed(hold.partition("/")[0])
         self.backing.is_leaving = lambda pod: self.promises.awaited_until(pod) is not None
@@ -88,6 +97,7 @@ class Cluster:
         else:
             self.ledger.remove_node(name)
             self.backing.see_guard(name, present=False)
+        self.movements.see_cordon(name, node.cordoned_by if node else "")
         self.surprise(node_change(previous, node))
         self.reservations.touch(list(self.ledger.holds.keys_on(name)), review=True)
         self.promises.nudge_those_on(name)
@@ -105,12 +115,8 @@ class Cluster:
             self.reservations.admission_changed(name)
 
     def set_controller(self, key: ControllerKey, controller: Controller | None) -> None:
-        controllers = self.ledger.catalog.controllers
-        previous = controllers.pop(key, None)
-        if controller:
-            controllers[key] = controller
-            if controller != previous and self.reservations.matches_controllers:
-                self.queue.wake(Change.HOLD_OPENED)
+        if self.workloads.set_controller(key, controller) and self.reservations.matches_controllers:
+            self.queue.wake(Change.HOLD_OPENED)
 
     def set_pod(self, pod: Pod) -> None:
         """Any scheduler's pod, unless it has finished."""
@@ -118,7 +124,11 @@ class Cluster:
             return
         if pod.node_name:
             self._stop_waiting(pod.uid, bound_to=pod.node_name)
-            self._place(pod.uid, Placement(pod, pod.node_name, self.reservations.hold_of(pod)))
+            hold: HoldKey | None = self.reservations.hold_of(pod)
+            if pod.terminating and RESERVE_ON_DELETE in pod.directives:
+                self._keep_room_of(pod, hold)
+                hold = self.replacements.bridge_of(pod.uid) or hold
+            self._place(pod.uid, Placement(pod, pod.node_name, hold))
             self.gangs.see(pod)
             self._see_standing(pod)
             if pod.terminating and self.gangs.keeps_room_of(pod):
@@ -127,6 +137,18 @@ class Cluster:
             self._set_pending(pod, profile)
         else:
             self._warn_if_owner(pod)
+
+    def _keep_room_of(self, pod: Pod, hold: HoldKey | None) -> None:
+        """Unless it is wanted for another, or is kept by other means."""
+        is_wanted = (
+            pod.marked_by or pod.uid in self.promises.doomed or pod.uid in self.movements.taken
+        )
+        is_kept = self.ledger.holds.get(hold) or self.gangs.keeps_room_of(pod)
+        if pod.scheduler_name in self.profiles and not (is_wanted or is_kept):
+            try:
+                self.replacements.begin(pod)
+            except ValueError as error:
+                self.notify(pod, "InvalidAnnotation", f"{RESERVE_ON_DELETE} is {error}")
 
     def _see_standing(self, pod: Pod) -> None:
         try:
@@ -170,6 +192,9 @@ class Cluster:
         if pod is None:
             self.backing.placeholders.lost(uid)
             return
+        if placed and pod.is_bound and RESERVE_ON_DELETE in pod.directives:
+            self._keep_room_of(pod, placed.hold)
+            self.replacements.forget(uid)
         self.standing.forget(pod)
         self._stop_waiting(uid)
         self._place(uid, None)
@@ -269,9 +294,13 @@ class Cluster:
             ledger.set_pod(*placement)
         else:
             ledger.remove_pod(uid)
+        self.workloads.follow(
+            previous.pod if previous else None, placement.pod if placement else None
+        )
         sides = [each for each in (previous, placement) if each]
         if ledger.version != version:
             self.surprise(pod_change(previous, placement))
+            self.reservations.pod_changed(uid)
             for node in {each.node for each in sides}:
                 self.reservations.touch(list(ledger.holds.keys_on(node)))
                 if not (previous and placement):

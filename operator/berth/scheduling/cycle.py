@@ -93,16 +93,20 @@ class Cycle:
             case LonePod():
                 return self.lone_pods.place(unit, now)
             case Slots():
-                book = self.cluster.reservations
-                booking = book.bookings[unit.key]
-                stuck = SlotPlacer(book, booking, self.cluster.pending.values(), promised).place(
-                    now
-                )
-                if stuck is None:
-                    book.enqueue(booking)
-                return stuck
+                return self._reserve_slots(unit, promised, now)
             case Members():
                 return self._reserve_for_gang(unit, promised, now)
+
+    def _reserve_slots(self, unit: Slots, promised: list[Placement], now: float) -> Stuck | None:
+        cluster, book = self.cluster, self.cluster.reservations
+        booking, for_a_move = book.bookings[unit.key], None
+        cluster.replacements.lift_bridge(booking.replaces)
+        if behind := cluster.movements.behind(booking):
+            for_a_move = [booking.replaces, *cluster.movements.promised_by(behind[0])]
+        placer = SlotPlacer(book, booking, cluster.pending.values(), promised, for_a_move)
+        if (stuck := placer.place(now)) is None:
+            book.enqueue(booking)
+        return stuck
 
     def _reserve_for_gang(
         self, unit: Members, promised: list[Placement], now: float
@@ -153,6 +157,10 @@ class Cycle:
         self, key: str, stuck: Stuck, need: Need, promised: Promise | None, now: float
     ) -> Stuck:
         preemption, starvation = self.cluster.preemption, self.cluster.starvation
+        if moved := self.cluster.movements.promise_for(key, need):
+            self._promises.put(moved)
+            starvation.forget(key)
+            return Stuck(stuck.diagnosis._replace(preemption=""))
         earlier = promised
         if promised and not _covers(promised, need):
             promised = None

@@ -29,7 +29,7 @@ def _explain_gang(
     if promise:
         doing = (
             "Room is being held for it as it frees."
-            if promise.kind is Kind.CLAIM
+            if promise.kind is not Kind.PREEMPTION
             else "It is preempting pods."
         )
         gang.diagnosis = diagnosis._replace(summary=f"{diagnosis.summary} {doing}")
@@ -47,7 +47,7 @@ def _explain_pod(
     cluster: Cluster, pod: Pod, diagnosis: Diagnosis, promise: Promise | None, *, repeat: bool
 ) -> None:
     if promise and (place := promise.places.get(pod.uid)):
-        if promise.kind is Kind.CLAIM:
+        if promise.kind is not Kind.PREEMPTION:
             diagnosis = diagnosis._replace(claimed=place.node)
         else:
             diagnosis = diagnosis._replace(nominated=place.node)

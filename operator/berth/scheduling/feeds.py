@@ -1,5 +1,6 @@
 """Which objects the engine reads, and where each goes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -13,8 +14,10 @@ from berth.api.devices import (
     ResourceClaimTemplate,
     ResourceSlice,
 )
-from berth.api.meta import Object
+from berth.api.meta import BERTH_API, Object
+from berth.api.movement import MovementManifest
 from berth.api.node import NodeManifest
+from berth.api.placeholder import PLACEHOLDERS
 from berth.api.pod import FINISHED, UNFINISHED, Pod
 from berth.api.pod_group import (
     BERTH_KIND,
@@ -26,7 +29,6 @@ from berth.api.pod_group import (
 )
 from berth.api.pod_manifest import PodManifest
 from berth.api.reservation import ReservationManifest
-from berth.api.selectors import Selector
 from berth.api.storage import (
     CsiDriver,
     CsiNode,
@@ -36,13 +38,11 @@ from berth.api.storage import (
     VolumeAttachment,
     VolumeClaim,
 )
-from berth.api.workloads import PlainSelecting, Selecting
-from berth.scheduling.feed import Feed, Stored
-from berth.api.meta import BERTH_API
-from berth.api.placeholder import PLACEHOLDERS
+from berth.api.workloads import Job, PlainSelecting, Selecting
 from berth.ledger.catalog import Controller
 from berth.plugins.protocols import Change
 from berth.scheduling.cluster import Cluster
+from berth.scheduling.feed import Feed, Stored
 from berth.scheduling.supplies import Supplies
 
 T = TypeVar("T", bound=Stored)
@@ -56,6 +56,13 @@ def feeds_in_order(cluster: Cluster) -> list[list[Feed[Any]]]:
         cluster.reservations.observe,
         cluster.reservations.forget,
         if_not_served=_missing("Reservation"),
+    )
+    movements = Feed(
+        f"{BERTH_API}/movements",
+        MovementManifest,
+        cluster.movements.observe,
+        lambda _, __, uid: cluster.movements.forget(uid),
+        if_not_served=_missing("Movement"),
     )
     pods = Feed(
         "/api/v1/pods",
@@ -73,7 +80,7 @@ def feeds_in_order(cluster: Cluster) -> list[list[Feed[Any]]]:
     )
     return [
         [ended_placeholders, *_surroundings(cluster), *_policies(cluster), *_supplies(cluster)],
-        [reservations],
+        [reservations, movements],
         [pods, *_gangs(cluster)],
     ]
 
@@ -140,18 +147,22 @@ def _surroundings(cluster: Cluster) -> list[Feed[Any]]:
         _controllers(cluster, "v1", "ReplicationController", PlainSelecting),
         _controllers(cluster, "apps/v1", "ReplicaSet", Selecting),
         _controllers(cluster, "apps/v1", "StatefulSet", Selecting),
-        _controllers(cluster, "batch/v1", "Job", Object),
+        _controllers(cluster, "apps/v1", "Deployment", Selecting),
+        _controllers(cluster, "batch/v1", "Job", Job),
     ]
 
 
 def _controllers(
-    cluster: Cluster, api_version: str, kind: str, model: type[Selecting | PlainSelecting | Object]
+    cluster: Cluster, api_version: str, kind: str, model: type[Selecting | PlainSelecting | Job]
 ) -> Feed[Any]:
-    def on_set(stored: Selecting | PlainSelecting | Object) -> None:
+    def on_set(stored: Selecting | PlainSelecting | Job) -> None:
         meta = stored.metadata
-        selector = Selector() if isinstance(stored, Object) else stored.selector
         key = (api_version, kind, meta.namespace, meta.name)
-        cluster.set_controller(key, Controller(selector, meta.owner_references))
+        replicas = 0 if meta.deletion_timestamp else stored.replicas
+        deadline = stored.deadline if isinstance(stored, Job) else math.inf
+        cluster.set_controller(
+            key, Controller(stored.selector, meta.owner_references, meta.uid, replicas, deadline)
+        )
 
     def on_delete(namespace: str, name: str, _: str) -> None:
         cluster.set_controller((api_version, kind, namespace, name), None)

@@ -139,7 +139,12 @@ class Packer:
             return Misfit(0, diagnose(self._attempt(self._request.members[0])))
         layout = self.layout()
         avoided = avoiding(self._ledger, self._request.avoid)
-        for ranks in layout.fitting(self._request.need):
+        # Owners go where their holds are, before any tighter domain.
+        own = self._ledger.holds.node_rows[self._attempt(self._request.members[0]).usable_holds()]
+        held = (
+            np.bincount(own, minlength=len(self._ledger.nodes)).astype(float) if len(own) else None
+        )
+        for ranks in layout.fitting(self._request.need, held):
             if fit := self._place_in(ranks if avoided is None else ranks + avoided):
                 return fit
         return self._nearest or self._beyond_the_bound(*layout.roomiest())

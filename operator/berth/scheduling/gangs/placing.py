@@ -144,14 +144,11 @@ class GangPlacer:
         return None
 
     def _request(self) -> Request:
-        manifest = self._gang.manifest
-        assert manifest is not None
         return Request(
             self._members,
             self._need,
             self._book.profiles[self._members[0].scheduler_name],
-            topology=manifest.spec.topology
-            or _annotated([*self._members, *(p.pod for p in self._present)]),
+            topology=topology_of(self._gang, [*self._members, *(p.pod for p in self._present)]),
             pinned=[place.node for place in self._present],
             avoid=self._avoid,
         )
@@ -216,6 +213,11 @@ class GangPlacer:
             else:
                 elsewhere += 1
         return kept[elsewhere:]
+
+
+def topology_of(gang: Gang, members: Iterable[Pod]) -> Topology:
+    """Raises ValueError if the members' annotations cannot be read."""
+    return (gang.manifest.spec.topology if gang.manifest else None) or _annotated(members)
 
 
 def _annotated(members: Iterable[Pod]) -> Topology:

@@ -11,7 +11,13 @@ from berth.api.claims import ClaimKey
 from berth.api.config import ReservationSettings
 from berth.api.pod import Pod
 from berth.api.quantity import total_of
-from berth.api.reservation import ALLOCATED_ANNOTATION, ReservationManifest, SlotKey, SlotState
+from berth.api.reservation import (
+    ALLOCATED_ANNOTATION,
+    REPLACES_ANNOTATION,
+    ReservationManifest,
+    SlotKey,
+    SlotState,
+)
 from berth.api.wire import describe
 from berth.ledger.holds import Hold, HoldKey, Owners, unused
 from berth.ledger.ledger import Ledger
@@ -60,7 +66,10 @@ class Reservations:
         self._awaited: dict[Owners, dict[str, float]] = {}
         self._adopted: dict[str, SlotKey] = {}
         self._by_controller: set[str] = set()
-        self._naming: Tally[ClaimKey, str] = Tally()
+        #: By label key: the UIDs of ours that have it, ended ones included.
+        self.labelled: Tally[str, str] = Tally()
+        # By a claim that their template names, or by the UID of the pod that they replace.
+        self._naming: Tally[ClaimKey | str, str] = Tally()
 
     def mark_changed(self, uid: str, *, review: bool = True) -> None:
         self._changed[uid] = review or self._changed.get(uid, False)
@@ -76,6 +85,8 @@ class Reservations:
     def observe(self, manifest: ReservationManifest) -> None:
         meta, name = manifest.metadata, f"{manifest.metadata.namespace}/{manifest.metadata.name}"
         before, self.by_name[name] = self.by_name.get(name), manifest
+        self._index(before, -1)
+        self._index(manifest, 1)
         if before is None or before.phase != manifest.phase:
             self._queue.wake(Change.HOLD_OPENED)  # Those that name it must say something else.
         is_ours = manifest.scheduler_name in self.profiles
@@ -104,7 +115,7 @@ class Reservations:
             self._queue.nudge(meta.uid)  # This may be the record that it waits for.
 
     def forget(self, namespace: str, name: str, uid: str) -> None:
-        self.by_name.pop(f"{namespace}/{name}", None)
+        self._index(self.by_name.pop(f"{namespace}/{name}", None), -1)
         self.ended.pop(uid, None)
         self._close(uid)
         self._queue.wake(Change.HOLD_OPENED)
@@ -123,6 +134,13 @@ class Reservations:
         """Slots that wait for a node may be waiting for this claim."""
         for uid in self._naming[claim]:
             self._queue.nudge(uid)
+
+    def pod_changed(self, uid: str) -> None:
+        for booking in filter(None, map(self.bookings.get, self._naming[uid])):
+            self.touch([slot.key for slot in booking.slots.values()])
+
+    def manifest_of(self, uid: str) -> ReservationManifest | None:
+        return self.bookings[uid].manifest if uid in self.bookings else self.ended.get(uid)
 
     def hold_of(self, pod: Pod) -> SlotKey | None:
         """The slot that a bound pod draws on.
@@ -211,6 +229,8 @@ class Reservations:
             self._adopted[uid] = slot.key
             if (adopted := placements.get(uid)) and adopted.node == slot.node:
                 self.ledger.set_pod(adopted.pod, slot.node, slot.key)
+        replaced = placements.get(booking.replaces)
+        booking.is_early = replaced is not None and not replaced.pod.terminating
         self._put(slot.key, booking.hold(slot, slot.node))
         if not terms:
             return
@@ -295,6 +315,14 @@ class Reservations:
         booking.diagnosis = None
         for _ in range(terms.spec.replicas - len(booking.staying()) if booking.ours else 0):
             booking.add_slot()
+
+    def _index(self, manifest: ReservationManifest | None, sign: int) -> None:
+        if manifest and manifest.scheduler_name in self.profiles:
+            meta = manifest.metadata
+            for key in meta.labels:
+                self.labelled.add(key, meta.uid, sign)
+            if replaced := meta.annotations.get(REPLACES_ANNOTATION):
+                self._naming.add(replaced, meta.uid, sign)
 
     def _index_claims(self, booking: Booking, sign: int) -> None:
         for claim in booking.terms.stand_in.claim_keys if booking.terms else ():

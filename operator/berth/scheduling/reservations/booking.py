@@ -7,7 +7,13 @@ from berth.api.devices import DeviceId
 from berth.api.meta import parse_timestamp
 from berth.api.pod import Pod
 from berth.api.quantity import PODS, Resources, parse_each, to_resources
-from berth.api.reservation import ReservationManifest, ReservationStatus, SlotKey, SlotState
+from berth.api.reservation import (
+    REPLACES_ANNOTATION,
+    ReservationManifest,
+    ReservationStatus,
+    SlotKey,
+    SlotState,
+)
 from berth.api.template import blank_stand_in
 from berth.api.wire import EMPTY, FrozenMap, Labels
 from berth.ledger.holds import Hold, Nobody, Offer
@@ -66,6 +72,9 @@ class Booking:
     #: Room waits for the next status to be stored, either to open or to be released.
     awaits_record: bool = False
 
+    #: The pod that it replaces is still running.
+    is_early: bool = False
+
     @classmethod
     def resume(cls, manifest: ReservationManifest, *, ours: bool) -> Self:
         """Take up a Reservation where its status left off."""
@@ -95,6 +104,10 @@ class Booking:
     @property
     def stored(self) -> ReservationStatus:
         return self.manifest.status or _NO_STATUS
+
+    @property
+    def replaces(self) -> str:
+        return self.manifest.metadata.annotations.get(REPLACES_ANNOTATION, "")
 
     @property
     def terminating(self) -> bool:
@@ -139,7 +152,7 @@ class Booking:
             room = blank_stand_in(meta.namespace, meta.name, self.size or EMPTY)
             offer = Offer(f"{meta.namespace}/{meta.name}")
             return Hold(slot.key, node, room, Nobody(), offer, open=False, devices=slot.devices)
-        closing = self.expired or slot.leaving or self.terminating
+        closing = self.is_early or self.expired or slot.leaving or self.terminating
         return Hold(
             slot.key,
             node,

@@ -35,8 +35,14 @@ class SlotPlacer:
         booking: Booking,
         waiting: Iterable[Pod],
         promised: Sequence[Placement],
+        for_a_move: Sequence[str] | None = None,
     ) -> None:
-        """`waiting` are the pods that have no node yet, and `promised` is as in `Request`."""
+        """`waiting` are the pods that have no node yet, and `promised` is as in `Request`.
+
+        A move's destination adds nothing to what a tenant has, so no quota applies to it. It is
+        placed as if the pods with the UIDs in `for_a_move` were not there.
+        """
+        self._for_a_move = for_a_move
         assert booking.terms is not None
         self._book, self._booking, self._terms = book, booking, booking.terms
         self._waiting, self._promised = waiting, promised
@@ -57,8 +63,9 @@ class SlotPlacer:
         moves_whole = self._topology.required and not self._pinned
         batches = [displaced] if moves_whole else [[slot] for slot in displaced]
         for batch in filter(None, [*batches, new]):
-            stuck = self._place(batch, now, adopting=self._terms.spec.pre_allocation)
-            if stuck and self._terms.spec.pre_allocation:  # An adoption may have fixed the domain.
+            adopting = self._terms.spec.pre_allocation or bool(self._predecessor())
+            stuck = self._place(batch, now, adopting=adopting)
+            if stuck and adopting:  # An adoption may have fixed the domain.
                 stuck = self._place(batch, now, adopting=False)
             if stuck:
                 return stuck
@@ -69,6 +76,8 @@ class SlotPlacer:
         with ledger.trial():
             for slot in slots:  # A slot that is moving must not repel its own replacement.
                 ledger.remove_hold(slot.key)
+            for uid in self._for_a_move or ():
+                ledger.remove_pod(uid)
             adopted = self._adopt(slots) if adopting else {}
             if refusal := self._quota_refusal(slots, adopted):
                 return Stuck(Diagnosis(QUOTA_EXCEEDED, refusal, wakes_on=Change.QUOTA))
@@ -154,7 +163,17 @@ class SlotPlacer:
     @cached_property
     def _adoptable(self) -> Iterator[list[Pod]]:
         """Each is offered once, however many batches there are."""
-        return iter(adoptable(self._ledger, self._terms))
+        predecessor = self._predecessor()
+        return iter([predecessor] if predecessor else adoptable(self._ledger, self._terms))
+
+    def _predecessor(self) -> list[Pod]:
+        """The owner that it replaces, if that is still leaving the very node that it asks for."""
+        placed, terms = self._ledger.placements.get(self._booking.replaces), self._terms
+        if placed and placed.pod.terminating and placed.node == terms.stand_in.node_name:
+            is_free = placed.hold is None or not self._ledger.holds.get(placed.hold)
+            if is_free and terms.owners.include(placed.pod, self._ledger.catalog):
+                return [placed.pod]
+        return []
 
     def _adopt(self, slots: list[Slot]) -> dict[Slot, list[Pod]]:
         """Enter in the ledger each slot that can be laid over running owners."""
@@ -190,7 +209,7 @@ class SlotPlacer:
     def _quota_refusal(self, slots: list[Slot], adopted: dict[Slot, list[Pod]]) -> str:
         template, namespace = self._terms.template, self._terms.stand_in.namespace
         quotas = self._book.quotas
-        if not quotas.apply_to(namespace):
+        if self._for_a_move is not None or not quotas.apply_to(namespace):
             return ""
         # Owners that exist already are counted by the API server, and must not be counted twice.
         owners, catalog = self._terms.owners, self._ledger.catalog

@@ -86,7 +86,8 @@ def _look_at_nodes(book: Reservations, booking: Booking, now: float) -> list[flo
                 continue
             slot.stranded_since = min(now, slot.stranded_since or now)
             # With its placeholder drained away, there is nothing left to wait for.
-            moves_at = slot.stranded_since + (0 if trouble else book.settings.move_after)
+            is_urgent = trouble or ledger.nodes.at(row).cordoned_by
+            moves_at = slot.stranded_since + (0 if is_urgent else book.settings.move_after)
             slot.moving = now >= moves_at
             due += [] if slot.moving else [moves_at]
         changed |= slot.moving != was_moving

@@ -1,7 +1,7 @@
 """Disruption budgets, counted across a whole plan. To preemption they are a preference."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from berth.api.budget import DisruptionBudget
 from berth.api.pod import Pod
@@ -12,7 +12,8 @@ _Key = tuple[str, str]
 
 
 class Budgets:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, *, for_eviction_api: bool = False) -> None:
+        self._for_eviction_api = for_eviction_api
         self._by_namespace = catalog.budgets
         self._selectors: dict[str, list[tuple[Selector, DisruptionBudget]]] = {}
         self._spent: Counter[_Key] = Counter()
@@ -24,6 +25,12 @@ class Budgets:
     def violating(self, pods: Iterable[Pod]) -> set[str]:
         """The UIDs of those that would go over a budget, if evicted in this order."""
         return self._over_budget(pods, self._spent.copy()) if self._by_namespace else set()
+
+    def exceeded_by(self, pods: Sequence[Pod], earlier: Sequence[Pod]) -> DisruptionBudget | None:
+        """One that these would go over, if the `earlier` ones were evicted first."""
+        spent = Counter(id(each) for pod in (*earlier, *pods) for each in self._covering(pod))
+        covering = (each for pod in pods for each in self._covering(pod))
+        return next((b for b in covering if spent[id(b)] > b.status.disruptions_allowed), None)
 
     def _over_budget(self, pods: Iterable[Pod], spent: Counter[_Key]) -> set[str]:
         over = set()
@@ -41,12 +48,11 @@ class Budgets:
             self._selectors[pod.namespace] = [
                 (each.spec.selector.compile(), each) for each in budgets if each.spec.selector
             ]
-        # As in kube-scheduler, an empty selector and a pod with no labels match nothing.
+        # To kube-scheduler, unlike the Eviction API, an empty selector and no labels match nothing.
         return [
             budget
             for selector, budget in self._selectors[pod.namespace]
-            if selector.requirements
-            and pod.labels
+            if (self._for_eviction_api or (selector.requirements and pod.labels))
             and selector.matches(pod.labels)
             and pod.name not in budget.status.disrupted_pods
         ]

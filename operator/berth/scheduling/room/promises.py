@@ -27,6 +27,8 @@ class Kind(Enum):
     CLAIM = auto()
     #: It has room for a part of it on new nodes, and waits for more of those.
     GATHERING = auto()
+    #: A Movement is moving pods out of its way.
+    MOVEMENT = auto()
 
 
 @dataclass(eq=False)

@@ -159,9 +159,8 @@ class Waiting:
 
     def may_remove(self, pod: Pod) -> bool:
         # A DaemonSet's pods and static pods never end, and a gang does not wait for itself.
-        is_fixture = pod.controller is not None and pod.controller.kind in ("DaemonSet", "Node")
         is_kin = self._own_group is not None and group_of(pod) == self._own_group
-        return pod.priority < self.ceiling and not is_fixture and not is_kin
+        return pod.priority < self.ceiling and not pod.is_fixture and not is_kin
 
     def in_order_of_mercy(self, pods: list[Pod], size: Callable[[Pod], float]) -> list[Pod]:
         return sorted(pods, key=lambda pod: (-ends_at(pod), size(pod)))

@@ -1,0 +1,56 @@
+"""The Reservation that holds room for one pod's replacement."""
+
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from berth.api.affinity import REQUIRED, Force
+from berth.api.meta import GROUP, VERSION, OwnerReference
+from berth.api.placeholder import written, written_term
+from berth.api.pod import Pod
+from berth.api.pod_manifest import PodSpec
+from berth.api.reservation import REPLACES_ANNOTATION
+from berth.api.selectors import NOTHING
+from berth.api.taints import Toleration
+
+_SPEC, _TOLERATIONS = TypeAdapter(PodSpec), TypeAdapter(tuple[Toleration, ...])
+
+
+def reservation_for(
+    pod: Pod, name: str, node: str, workload: OwnerReference, metadata: dict[str, Any], **spec: Any
+) -> dict[str, Any]:
+    """The node is settled, so of the pod's rules only those that bind other pods are kept."""
+    repulsions = (
+        t for t in pod.terms if t.force is Force.MUST_AVOID and t.peers.selector != NOTHING
+    )
+    template = written(_SPEC, pod.sizing) | {
+        "schedulerName": pod.scheduler_name,
+        "nodeName": node,
+        "priorityClassName": "" if pod.priority_class.startswith("system-") else pod.priority_class,
+        "preemptionPolicy": "Never",
+        "tolerations": written(_TOLERATIONS, pod.tolerations),
+        "affinity": {"podAntiAffinity": {REQUIRED: list(map(written_term, repulsions))}},
+        "resourceClaims": [
+            {"name": use.name, "resourceClaimTemplateName": use.template}
+            for use in pod.device_claims
+            if use.template
+        ],
+    }
+    owner = {"controller": {"kind": workload.kind, "name": workload.name, "uid": workload.uid}}
+    if workload.kind == "StatefulSet":
+        owner["object"] = {"name": pod.name}
+    identity = {
+        "name": name,
+        "namespace": pod.namespace,
+        "annotations": {REPLACES_ANNOTATION: pod.uid},
+    }
+    return {
+        "apiVersion": f"{GROUP}/{VERSION}",
+        "kind": "Reservation",
+        "metadata": identity | metadata,
+        "spec": {
+            "template": {"metadata": {"labels": pod.labels}, "spec": template},
+            "owners": [owner],
+        }
+        | spec,
+    }

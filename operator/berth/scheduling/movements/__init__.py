@@ -1,0 +1,1 @@
+"""Movements: each plans, holds a destination, evicts, steers the replacement, and reports."""
