@@ -17,7 +17,7 @@ from berth.planning.fork import Fork
 from berth.planning.reports import Outcome, Report
 from berth.planning.saving import FORMAT_VERSION, Header, as_document
 from berth.planning.snapshot import Snapshot
-from berth.planning.sources import CONFIG, LEASES
+from berth.planning.sources import CONFIG, LEASES, collection_of
 
 __all__ = [
     "BerthError",
@@ -42,6 +42,7 @@ def load(file: File, *, config: File | None = None) -> Snapshot:
     name, documents = name_of(Path(file)), read_documents(Path(file))
     # A plain dump does not say when it was made, so its Leases prove nothing.
     snapshot = Snapshot(time.time(), unread={LEASES.path})
+    passed_over: dict[str, None] = {}
     try:
         for document in (each for each in documents if each.get("kind") == "Snapshot"):
             if (version := document.get("formatVersion")) != FORMAT_VERSION:
@@ -54,12 +55,16 @@ def load(file: File, *, config: File | None = None) -> Snapshot:
             snapshot.unread = set(header.unread)
         for manifest in objects_in(documents, name):
             snapshot.add(manifest)
+            if collection_of(manifest["apiVersion"], manifest["kind"]) not in snapshot.kinds:
+                passed_over[f"{manifest['apiVersion']} {manifest['kind']}"] = None
     except ValueError as error:
         raise BerthError(f"{name}: {describe(error)}") from error
     if "/api/v1/nodes" not in snapshot.kinds and not any(
         each["kind"] == "Snapshot" for each in documents
     ):
         raise BerthError(f"{name} holds no Nodes; make it with berth snapshot")
+    if passed_over:
+        snapshot.warnings.append(f"{name}: passed over: {', '.join(passed_over)}")
     return _configured(snapshot, config)
 
 

@@ -27,7 +27,8 @@ def lines(found: Answer, *, verbose: bool) -> Iterator[str]:
     elif found.copies and not question.seeks_fewest:
         yield str(found.copies.placed)
     if report := found.report:
-        yield "It fits." if report.fits else f"It does not fit. First: {report.runs_out_first}"
+        first = f": {report.runs_out_first} runs out first" if report.runs_out_first else ""
+        yield "It fits." if report.fits else f"It does not fit{first}."
         for outcome in report.workloads:
             yield from _outcome(outcome, most)
     outcomes = found.report.workloads if found.report else filter(None, [found.copies])

@@ -83,13 +83,19 @@ class Placer:
 
     def gang(self, gang: Gang, members: list[Pod], progress: Progress, *, preempt: bool) -> None:
         """Its minimum or nothing, and then as many more as fit."""
+        while members and self._some_members(gang, members, progress, preempt):
+            members = [pod for pod in members if pod.uid not in gang.bound]
+
+    def _some_members(
+        self, gang: Gang, members: list[Pod], progress: Progress, preempt: bool
+    ) -> bool:
         placer = GangPlacer(self.cluster.gangs, gang, members, ())
         placed = placer.place(self._now, ())
         if isinstance(placed, Stuck) and (promise := self._make_room(placed, progress, preempt)):
             placed = placer.place(self._now, list(promise.places.values()))
         if isinstance(placed, Stuck):
             progress.obstacle = Obstacle.of(placed.diagnosis)
-            return
+            return False
         self.cluster.gangs.lift_rooms(gang)
         for pod, spot in placed.fit:
             self._ledger.set_pod(pod, *spot)
@@ -99,8 +105,7 @@ class Placer:
         for number, room in enumerate(placed.rooms):
             size = blank_stand_in(gang.key.namespace, gang.key.name, room.requests)
             self._ledger.set_hold(Hold((gang.key, number), room.node, size, Nobody(), open=False))
-        if rest := [pod for pod in members if pod.uid not in gang.bound]:
-            self.gang(gang, rest, progress, preempt=preempt)
+        return True
 
     def reservation(self, manifest: ReservationManifest, *, preempt: bool) -> Progress:
         book, meta = self.cluster.reservations, manifest.metadata

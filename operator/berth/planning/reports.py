@@ -7,6 +7,7 @@ from typing import Self
 from berth.api.pod import Pod
 from berth.api.schema import Model
 from berth.scheduling.diagnosis import Diagnosis
+from berth.scheduling.quota import QUOTA_EXCEEDED
 
 LIMIT_REACHED = "LimitReached"
 
@@ -43,12 +44,12 @@ class Obstacle(Model):
         )
 
     @property
-    def runs_out_first(self) -> str:
-        """The resource that most nodes lack, or else the commonest reason."""
+    def runs_out_first(self) -> str | None:
+        """The resource that most nodes lack, or a quota. None if nothing has run out."""
         for each in self.nodes:
             if each.reason.startswith(("Insufficient ", "Too many pods")):
                 return each.reason.rpartition(" ")[2]
-        return self.nodes[0].reason if self.nodes else self.message
+        return "ResourceQuota" if self.reason == QUOTA_EXCEEDED else None
 
 
 class Victim(Model):
