@@ -48,6 +48,10 @@ spec:
     - name: TTL
       type: string
       jsonPath: .spec.ttl
+    - name: Starts
+      type: string
+      jsonPath: .spec.startsAt
+      priority: 1
     - name: Expires
       type: string
       jsonPath: .spec.expires
@@ -588,9 +592,9 @@ spec:
                 x-kubernetes-validations:
                 - message: write a duration as in 90s, 15m or 1h30m
                   rule: self.matches(r'^(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$')
-                description: How long the room is held, counted from status.availableSince,
-                  as in 90s or 1h30m. 0s is for ever. With neither ttl nor expires,
-                  it is 24h.
+                description: 'How long the room is held, counted from startsAt or
+                  else from status.availableSince, as in 90s or 1h30m. 0s is for ever.
+                  With neither ttl nor expires: 24h, or with refill for ever.'
               expires:
                 format: date-time
                 maxLength: 40
@@ -598,6 +602,29 @@ spec:
                 type: string
                 description: When the Reservation ends, placed or not. The earlier
                   of ttl and expires wins.
+              startsAt:
+                format: date-time
+                maxLength: 40
+                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$
+                type: string
+                description: Books the room ahead. Until then it serves borrowers,
+                  other bookings, and pods that will end in time.
+              leadTime:
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: write a duration as in 90s, 15m or 1h30m
+                  rule: self.matches(r'^(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$')
+                description: Nothing is held until this long before startsAt. By default
+                  it is secured at once.
+              refill:
+                description: 'Keeps that many slots warm: each that is spent is replaced.
+                  Owners use free room first.'
+                type: boolean
+              lend:
+                description: Pods labelled berth.dev/borrow=true may run in idle slots,
+                  until an owner needs them.
+                type: boolean
             required:
             - template
             - owners
@@ -605,6 +632,16 @@ spec:
             x-kubernetes-validations:
             - message: 'restrictedResources needs allocatePolicy: Restricted'
               rule: '!has(self.restrictedResources) || self.allocatePolicy == ''Restricted'''
+            - message: leadTime needs startsAt
+              rule: '!has(self.leadTime) || has(self.startsAt)'
+            - message: expires must be after startsAt
+              rule: '!has(self.startsAt) || !has(self.expires) || self.startsAt <
+                self.expires'
+            - message: preAllocation adopts pods now, so it cannot have a startsAt
+              rule: '!has(self.startsAt) || !has(self.preAllocation) || !self.preAllocation'
+            - message: 'refill replaces spent slots, and with allocateOnce: false
+                none is ever spent'
+              rule: '!has(self.refill) || !self.refill || self.allocateOnce'
           status:
             description: What is held, and who uses it.
             properties:
@@ -617,14 +654,21 @@ spec:
                 - Failed
                 type: string
                 default: Pending
-                description: Pending until placed, Waiting while pods that have its
-                  room end, then Available. Succeeded when every slot is spent, and
-                  Failed when it has expired; those two are final.
+                description: Pending until placed, Waiting until startsAt or while
+                  pods that have its room end, then Available. Succeeded when every
+                  slot is spent, and Failed on expiry; those two are final.
               nodeName:
                 type: string
                 description: The node, if there is exactly one slot.
               replicas:
                 description: The number of slots that are held or spent.
+                type: integer
+              ready:
+                description: The number of slots that are held or booked, and not
+                  spent.
+                type: integer
+              desired:
+                description: The number of slots that were asked for.
                 type: integer
               slots:
                 description: Where the room is. Berth reads this back after a restart.
@@ -640,15 +684,16 @@ spec:
                     state:
                       enum:
                       - Waiting
+                      - Booked
                       - Held
                       - Lost
                       - Spent
                       - Released
                       type: string
                       description: Waiting until the room is free and its placeholder
-                        is admitted, then Held. Lost if its node was deleted. Spent
-                        once an allocateOnce slot has had its consumer; Released if
-                        the Reservation ended first.
+                        is admitted, then Held; or Booked, before startsAt. Lost if
+                        its node was deleted. Spent once an allocateOnce slot has
+                        had its consumer; Released if the Reservation ended first.
                     devices:
                       items:
                         description: A device, as its driver publishes it in a ResourceSlice.
@@ -695,6 +740,12 @@ spec:
                 description: The id that the next new slot will get. No id is used
                   twice.
                 type: integer
+              securedSince:
+                format: date-time
+                maxLength: 40
+                pattern: ^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[-+](0[0-9]|1[0-4]):[0-5][0-9])$
+                type: string
+                description: 'With startsAt: when the room was first secured.'
               availableSince:
                 format: date-time
                 maxLength: 40
@@ -743,7 +794,8 @@ spec:
                 type: integer
               conditions:
                 description: Scheduled says whether the room was placed, and Ready
-                  whether owners can use it now.
+                  whether owners can use it now. With startsAt, Secured says whether
+                  the room is certain to be there.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -790,13 +842,17 @@ spec:
         x-kubernetes-validations:
         - message: spec.template cannot change once the Reservation is placed; create
             a new one
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.availableSince) || self.spec.template
-            == oldSelf.spec.template'
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.availableSince) || has(oldSelf.status.securedSince))
+            || self.spec.template == oldSelf.spec.template'
         - message: spec.topology cannot change once the Reservation is placed; create
             a new one
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.availableSince) || (has(self.spec.topology)
-            == has(oldSelf.spec.topology) && (!has(self.spec.topology) || self.spec.topology
-            == oldSelf.spec.topology))'
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.availableSince) || has(oldSelf.status.securedSince))
+            || (has(self.spec.topology) == has(oldSelf.spec.topology) && (!has(self.spec.topology)
+            || self.spec.topology == oldSelf.spec.topology))'
+        - message: spec.startsAt cannot change once the Reservation is placed; create
+            a new one
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.availableSince) || has(oldSelf.status.securedSince))
+            || self.spec.?startsAt == oldSelf.spec.?startsAt'
         - message: the Reservation has ended and cannot be scaled; create a new one
           rule: '!has(oldSelf.status) || !has(oldSelf.status.endedAt) || self.spec.replicas
             == oldSelf.spec.replicas'

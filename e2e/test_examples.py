@@ -1,4 +1,4 @@
-"""Runs every file in `examples/`."""
+"""Runs the files in `examples/` that no other test does."""
 
 import subprocess
 import sys
@@ -14,8 +14,8 @@ from tests.builders import node, pod
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
-def test_every_example_is_run_here():
-    tests = Path(__file__).read_text()
+def test_every_example_is_run_by_a_test():
+    tests = "".join(each.read_text() for each in Path(__file__).parent.glob("test_*.py"))
     examples = [path.relative_to(EXAMPLES) for path in EXAMPLES.glob("*/*.yaml")]
     assert [path for path in examples if f'"{path}"' not in tests] == []
 

@@ -1,6 +1,8 @@
 """Movements and reserve-on-delete, with the real controller manager replacing pods."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ from e2e.harness.peer import start_kube_scheduler
 from tests import builders as make
 from tests.builders import GPU, deployment, movement, small_nodes
 
-EXAMPLES = Path(__file__).parent.parent / "examples" / "movement"
+EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def stored(cluster, name="m"):
@@ -71,7 +73,7 @@ def test_a_drain_under_a_budget_of_one_keeps_all_but_one_replica_up(cluster):
     cluster.apply(make.node("node-1"))
     start(cluster, 3, deployment("web", 3, 1), make.budget("web", {"app": "web"}, maxUnavailable=1))
     cluster.apply(make.node("node-2"))
-    cluster.kubectl("apply", "-f", EXAMPLES / "drain.yaml")
+    cluster.kubectl("apply", "-f", EXAMPLES / "movement/drain.yaml")
 
     def is_over():
         if len(ready(cluster)) < 2:
@@ -121,7 +123,7 @@ def test_two_moves_make_room_for_four_gpus_that_kube_scheduler_does_not_get(clus
 
 def test_a_rolling_update_on_a_full_node_keeps_its_room(cluster):
     cluster.apply(*small_nodes(1))
-    cluster.kubectl("apply", "-f", EXAMPLES / "reserve-on-delete.yaml")
+    cluster.kubectl("apply", "-f", EXAMPLES / "movement/reserve-on-delete.yaml")
     (old,) = eventually(lambda: ready(cluster))
     cluster.apply(make.pod("rival", 4))
     cluster.waits("rival")
@@ -143,3 +145,23 @@ def test_a_rolling_update_on_a_full_node_keeps_its_room(cluster):
 def test_kubectl_refuses_a_bad_movement(plane, spec, fault):
     with pytest.raises(BerthError, match=fault):
         plane.kubectl("create", "-f", "-", stdin=json.dumps(movement(**spec)))
+
+
+def test_defrag_frees_a_node_and_a_second_run_moves_nothing(cluster):
+    def defrag(*flags):
+        command = [
+            sys.executable,
+            "-m",
+            "berth",
+            "defrag",
+            f"--kubeconfig={cluster.plane.kubeconfig}",
+        ]
+        return subprocess.run([*command, *flags], capture_output=True, text=True, check=True).stdout
+
+    cluster.apply(*small_nodes(3))
+    start(cluster, 3, deployment("web", 3, 2))
+    assert "1 move would free 1 node" in defrag()
+    assert not cluster.api.items("/apis/berth.dev/v1alpha1/movements")
+    ended(cluster, name=json.loads(defrag("--apply", "-o", "json"))["metadata"]["name"])
+    assert len(set(cluster.bound().values())) == 2
+    assert defrag() == "No node can be freed.\n"

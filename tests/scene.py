@@ -15,6 +15,7 @@ from berth.api.pod import PREEMPTED, Pod
 from berth.api.pod_group import BERTH_KIND, RECORD_ANNOTATION
 from berth.api.pod_manifest import PodManifest
 from berth.api.reservation import ALLOCATED_ANNOTATION, ReservationSpec
+from berth.ledger.grants import DeviceGrant
 from berth.scheduling.attempt import Attempt
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.cycle import Cycle
@@ -28,12 +29,13 @@ from e2e.harness.api import CLUSTER_SCOPED, collection
 from tests import builders as make
 
 adapter = cache(TypeAdapter)
+START = 1_800_000_000.0
 
 
 class Scene:
     def __init__(self, *manifests, config=None, plugins=None):
         self._config = config or {"profiles": [{"plugins": plugins or {}}]}
-        self.now = 1_800_000_000.0
+        self.now = START
         self.objects, self.notices, self.orders = {}, [], []
         #: (pod, node) pairs whose bind fails. The node may be "*".
         self.refused = set()
@@ -114,8 +116,9 @@ class Scene:
                 self.write(bind)
             for uid in plan.restate:
                 self._show_diagnosis(uid)
-            for victim in (victim for eviction in plan.evictions for victim in eviction.victims):
-                self._evict(victim)
+            for eviction in plan.evictions:
+                for victim in eviction.victims:
+                    self._evict(victim, eviction.longest_grace)
             wrote = plan.binds or plan.restate or plan.evictions or plan.deallocations
             if not (self.record() or wrote):
                 return self
@@ -134,7 +137,7 @@ class Scene:
             if self.objects["Pod", name].get("status") != status:
                 self.edit("Pod", name, status=status)
 
-    def _evict(self, victim):
+    def _evict(self, victim, longest_grace):
         grace = self.objects["Pod", victim.name]["spec"]["terminationGracePeriodSeconds"]
         mark = {
             "type": "DisruptionTarget",
@@ -142,7 +145,7 @@ class Scene:
             "reason": PREEMPTED,
             "message": "berth: x",
         }
-        ends = {"deletionTimestamp": timestamp(self.now + grace)}
+        ends = {"deletionTimestamp": timestamp(self.now + min(grace, longest_grace or grace))}
         self.edit("Pod", victim.name, metadata=ends, status={"conditions": [mark]})
 
     def write(self, bind):
@@ -150,7 +153,8 @@ class Scene:
             self.cluster.bind_failed(bind.pod.uid, "denied", self.now)
             return
         for grant in bind.spot.grants:
-            self._allocate(bind.pod, grant)
+            if isinstance(grant, DeviceGrant):
+                self._allocate(bind.pod, grant)
         meta = self.objects["Pod", bind.pod.name]["metadata"]
         annotations = meta.get("annotations", {}) | bind.annotations
         spec = {"nodeName": bind.spot.node}

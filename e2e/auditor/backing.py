@@ -42,7 +42,8 @@ def judge_backing(world):
                 left = world.unused((uid, slot["id"]), reservation, slot["nodeName"])
                 owed.update({(uid, slot["nodeName"], n): q for n, q in left.items() if n != "pods"})
             there = {k: q for k, q in backed.items() if k[0] == uid and k[1] and k[2] != "pods"}
-            if there != owed:
+            # What is lent out cannot be backed.
+            if there != owed and not (reservation["spec"].get("lend") and Counter(there) <= owed):
                 yield f"{name_of(reservation)} is Ready, but its placeholders hold {there}"
 
     for name, node in world.nodes.items():

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 
 from e2e.auditor.reading import amounts, condition, is_placeholder, labels, name_of, requests
-from e2e.auditor.world import group_of, slot_size
+from e2e.auditor.world import booked_on, group_of, is_borrower, slot_size
 
 
 def is_victim(pod, scheduler):
@@ -24,6 +24,11 @@ def judge_eviction(world, change, victim, scheduler):
         or "gang" in condition(victim, "DisruptionTarget")["message"]
     ):
         return
+    if "its time" in condition(victim, "DisruptionTarget")["message"]:
+        node = victim["spec"]["nodeName"]
+        if not (booked_on(world, node) or promised_room(world)[node]):
+            yield f"{name_of(victim)} was sent away from room that nobody waits for"
+        return
     # A gang goes whole for the sake of one member's node, which may be empty by now.
     is_kin = group_of(victim) is not None
     for node, priority, wanted in _preemptors(
@@ -38,7 +43,7 @@ def judge_eviction(world, change, victim, scheduler):
         ]
         room = amounts(world.nodes[node]["status"]["allocatable"])
         consents = labels(victim).get("berth.dev/operating-mode") == "Reservation"
-        if (consents or priority > victim["spec"]["priority"]) and sum(
+        if (consents or is_borrower(victim) or priority > victim["spec"]["priority"]) and sum(
             map(requests, staying), wanted
         ) <= room:
             return

@@ -10,7 +10,17 @@ from e2e.auditor.gangs import GangWatch
 from e2e.auditor.moves import judge_leftovers, judge_move
 from e2e.auditor.reading import amounts, condition, is_placeholder, labels, name_of, requests
 from e2e.auditor.rules import broken_rule, ports_clash
-from e2e.auditor.world import Crowd, World, claimed_slot, group_of, held_slots, insists, slot_size
+from e2e.auditor.world import (
+    Crowd,
+    World,
+    booked_on,
+    claimed_slot,
+    group_of,
+    held_slots,
+    insists,
+    leaves_by,
+    slot_size,
+)
 
 # Binds are written side by side, so one can be stored this many places from where it was decided.
 _REORDERING = 256
@@ -101,6 +111,22 @@ def _judge_bind(world, pod, arriving):
             yield f"{where} overcommits {resource}"
         elif after[resource] > max(room[resource], before[resource]):
             yield f"{where} took reserved {resource}"
+        elif not leaves_by(pod) and _crowds_a_booking(world, name, resource, room[resource]):
+            yield f"{where} took booked {resource}, and does not have to leave"
+
+
+def _crowds_a_booking(world, node, resource, room):
+    """Only the pods that nothing will ever end are counted, and one booking at a time."""
+    sizes = Counter()
+    for each in booked_on(world, node):
+        sizes[each["metadata"]["uid"]] += slot_size(each)[resource]
+    lasting = (
+        requests(pod)[resource]
+        for pod in world.running.on_node[node].values()
+        if not (is_placeholder(pod) or leaves_by(pod) or "deletionTimestamp" in pod["metadata"])
+        if "activeDeadlineSeconds" not in pod["spec"] and "job-name" not in labels(pod)
+    )
+    return bool(sizes) and sum(lasting) + max(sizes.values()) > room
 
 
 def _judge_record(world, reservation):
@@ -109,7 +135,7 @@ def _judge_record(world, reservation):
     had_been_placed = "availableSince" in before.get("status", {})
     world.apply("MODIFIED", reservation)
     slots, spec = held_slots(reservation), reservation["spec"]
-    if slots and len(slots) != spec["replicas"] and not had_been_placed:
+    if slots and len(slots) != spec["replicas"] and not (had_been_placed or spec.get("refill")):
         yield f"{name_of(reservation)} was placed in part"
     for key in spec.get("topology", {}).get("required", ()):
         nodes = (world.nodes[each["nodeName"]] for each in slots if each["nodeName"] in world.nodes)
@@ -182,7 +208,7 @@ def _has_room(world, reservation, node):
 def _a_node_for(world, pod, promised):
     wanted, views = requests(pod), ([world.running], _crowds(world, pod))
     for name, node in world.nodes.items():
-        if promised[name] - {pod["metadata"]["uid"]}:
+        if promised[name] - {pod["metadata"]["uid"]} or booked_on(world, name):
             continue
         if (name, "room") not in world.memo:  # The world is at rest, so this does not change.
             world.memo[name, "room"] = amounts(node["status"]["allocatable"]) - world.charged(name)
@@ -205,6 +231,7 @@ def _could_draw_on(world, pod, reservation):
     spec = reservation["spec"]
     common = requests(pod).keys() & requests(spec["template"]).keys()
     is_plain = not (spec.get("taints") or spec.get("unschedulable") or spec.get("preAllocation"))
+    is_plain &= not spec.get("lend")
     is_plain &= "berth.dev/replaces" not in reservation["metadata"].get("annotations", ())
     asks = any(key.startswith("berth.dev/") for key in pod["metadata"].get("annotations", ()))
     return world.owns(pod, reservation) and common != {"pods"} and is_plain and not asks

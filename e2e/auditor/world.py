@@ -118,8 +118,11 @@ class World:
 
     def charged(self, node):
         """By pods, and by promises that are not yet taken up."""
-        held = (self.unused(key, each, node) for key, each in self.slots_on(node).items())
-        return sum(held, self.used[node] - self.backed[node])
+        slots = [(self.unused(key, each, node), each) for key, each in self.slots_on(node).items()]
+        lendable = sum((left for left, each in slots if each["spec"].get("lend")), Counter())
+        borrowers = filter(is_borrower, self.running.on_node[node].values()) if lendable else ()
+        held = sum((left for left, _ in slots), self.used[node] - self.backed[node])
+        return held - (lendable & sum(map(requests, borrowers), Counter()))
 
     def owns(self, pod, reservation):
         meta, home = pod["metadata"], reservation["metadata"]["namespace"]
@@ -195,3 +198,22 @@ def group_of(pod):
         if name := labels(pod).get(f"{api_group}/pod-group"):
             return api_group, pod["metadata"]["namespace"], name
     return None
+
+
+def leaves_by(pod):
+    return pod["metadata"].get("annotations", {}).get("berth.dev/leaves-by")
+
+
+def is_borrower(pod):
+    return leaves_by(pod) == "request" and labels(pod).get("berth.dev/borrow") == "true"
+
+
+def booked_on(world, node):
+    """The Reservations that have booked room there for later, once for each slot."""
+    return [
+        reservation
+        for reservation in world.reservations.values()
+        if "startsAt" in reservation["spec"]
+        for slot in reservation.get("status", {}).get("slots", ())
+        if (slot["state"], slot.get("nodeName")) == ("Booked", node)
+    ]

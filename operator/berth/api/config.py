@@ -48,6 +48,8 @@ class QueueSettings(Settings):
 class ReservationSettings(Settings):
     move_after: Seconds = 10
     """How long an unused slot stays on a node that its owners could not use."""
+    borrower_grace: Seconds = Field(default=30, ge=1)
+    """The longest grace period of a pod that must leave room that was lent, or is booked."""
     on_delete_at_most: Seconds = 900
     """The longest that `berth.dev/reserve-on-delete` keeps a pod's room. 0s turns it off."""
     delete_ended_after: Seconds | None = None

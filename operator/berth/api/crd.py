@@ -44,6 +44,7 @@ def reservation_crd() -> dict[str, Any]:
             _column("Slots", ".status.replicas", "integer"),
             _column("Owners", ".status.ownerCount", "integer"),
             _column("TTL", ".spec.ttl"),
+            _column("Starts", ".spec.startsAt", wide=True),
             _column("Expires", ".spec.expires", wide=True),
             _column("Age", ".metadata.creationTimestamp", "date"),
             _column("Message", f"{ready}.message", wide=True),

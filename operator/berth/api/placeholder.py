@@ -55,6 +55,8 @@ class Want(NamedTuple):
     reservation: str = ""
     #: For one with no node: label keys whose value its fellows must share.
     together: tuple[str, ...] = ()
+    #: It is headroom, which must not keep an autoscaler from replacing its node.
+    is_movable: bool = False
 
     @property
     def size(self) -> str:
@@ -81,9 +83,9 @@ class Want(NamedTuple):
                 HOLD_ANNOTATION: self.hold,
                 SIZE_ANNOTATION: self.size,
                 HELD_FOR_ANNOTATION: str(self.like),
-                "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-                "karpenter.sh/do-not-disrupt": "true",
-            },
+                "cluster-autoscaler.kubernetes.io/safe-to-evict": str(self.is_movable).lower(),
+            }
+            | ({} if self.is_movable else {"karpenter.sh/do-not-disrupt": "true"}),
             # With a controller, `kubectl drain` needs no --force.
             "ownerReferences": [owner | {"controller": True}],
         }

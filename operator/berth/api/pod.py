@@ -1,5 +1,6 @@
 """A pod as the engine sees it: flat, small, and sharing its parts with its replicas."""
 
+import math
 from dataclasses import dataclass
 from sys import intern
 from typing import Self
@@ -7,7 +8,7 @@ from typing import Self
 from berth.api.affinity import NodeAffinity, Spread, Term, compile_spread, compile_terms
 from berth.api.claims import ClaimKey, DeviceUse, Volumes, device_uses, volumes_of
 from berth.api.demand import HostPort, demand_of
-from berth.api.meta import GROUP, OwnerReference, controller_among, parse_timestamp
+from berth.api.meta import GROUP, OwnerReference, controller_among, parse_timestamp, timestamp
 from berth.api.pod_manifest import PodCondition, PodManifest, PodSpec
 from berth.api.quantity import Resources
 from berth.api.taints import Toleration
@@ -21,6 +22,11 @@ STANDING_LABEL = f"{GROUP}/operating-mode"
 
 #: The reason of a victim's `DisruptionTarget` condition.
 PREEMPTED = "PreemptionByScheduler"
+BORROW_LABEL = f"{GROUP}/borrow"
+#: Written with a Binding: when the pod must be gone from room that is held for others.
+LEAVES_BY_ANNOTATION = f"{GROUP}/leaves-by"
+#: A borrower's time to leave, and how that is written.
+ON_REQUEST, _ON_REQUEST = 0.0, "request"
 _NOT_TO_BE_DISRUPTED = {
     f"{GROUP}/do-not-disrupt": "true",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -84,6 +90,11 @@ class Pod:
     nominated_node: str
     #: The `PodScheduled` condition, while the pod is unbound.
     condition: PodCondition | None
+
+    #: Of the stand-in of a slot that is booked ahead: when it starts and ends.
+    window: tuple[float, float] | None = None
+    #: It has found no free room, and is being tried as a borrower.
+    borrows: bool = False
 
     @classmethod
     def read(cls, manifest: PodManifest, *, stands_in: bool = False, unborn: bool = False) -> Self:
@@ -163,6 +174,16 @@ class Pod:
         return self.ready and self.labels.get(STANDING_LABEL) == "Reservation"
 
     @property
+    def may_borrow(self) -> bool:
+        return self.labels.get(BORROW_LABEL) == "true"
+
+    @property
+    def leaves_by(self) -> float:
+        """Anyone can write the annotation, but gains nothing by it but to be evicted."""
+        text = self.directives.get(LEAVES_BY_ANNOTATION)
+        return _leaving_time(text) if text else math.inf
+
+    @property
     def is_fixture(self) -> bool:
         """A DaemonSet's pod, or a static one: it comes and goes with its node."""
         link = self.controller
@@ -188,3 +209,14 @@ def _anchor(manifest: PodManifest) -> str:
         if volume.is_lost_in_a_move:
             return intern(f'has local storage that would be lost, the volume "{volume.name}"')
     return ""
+
+
+def leaving_text(moment: float) -> str:
+    return _ON_REQUEST if moment == ON_REQUEST else timestamp(moment, "auto")
+
+
+def _leaving_time(text: str) -> float:
+    try:
+        return ON_REQUEST if text == _ON_REQUEST else parse_timestamp(text)
+    except ValueError:
+        return math.inf

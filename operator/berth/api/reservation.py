@@ -1,5 +1,6 @@
 """The Reservation resource. `crds/` is generated from these models."""
 
+import math
 from enum import StrEnum
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -66,7 +67,20 @@ class ReservationSpec(Model):
             (
                 "!has(self.restrictedResources) || self.allocatePolicy == 'Restricted'",
                 "restrictedResources needs allocatePolicy: Restricted",
-            )
+            ),
+            ("!has(self.leadTime) || has(self.startsAt)", "leadTime needs startsAt"),
+            (
+                "!has(self.startsAt) || !has(self.expires) || self.startsAt < self.expires",
+                "expires must be after startsAt",
+            ),
+            (
+                "!has(self.startsAt) || !has(self.preAllocation) || !self.preAllocation",
+                "preAllocation adopts pods now, so it cannot have a startsAt",
+            ),
+            (
+                "!has(self.refill) || !self.refill || self.allocateOnce",
+                "refill replaces spent slots, and with allocateOnce: false none is ever spent",
+            ),
         )
     )
 
@@ -95,17 +109,39 @@ class ReservationSpec(Model):
     """If true, a slot ends with its first consumer. If false, as many owners as fit share it,
     and the room returns to the slot when they end."""
     ttl: Duration | None = None
-    """How long the room is held, counted from status.availableSince, as in 90s or 1h30m. 0s is
-    for ever. With neither ttl nor expires, it is 24h."""
+    """How long the room is held, counted from startsAt or else from status.availableSince, as in
+    90s or 1h30m. 0s is for ever. With neither ttl nor expires: 24h, or with refill for ever."""
     expires: Timestamp | None = None
     """When the Reservation ends, placed or not. The earlier of ttl and expires wins."""
+
+    starts_at: Timestamp | None = None
+    """Books the room ahead. Until then it serves borrowers, other bookings, and pods that will end
+    in time."""
+    lead_time: Duration | None = None
+    """Nothing is held until this long before startsAt. By default it is secured at once."""
+    refill: bool = False
+    """Keeps that many slots warm: each that is spent is replaced. Owners use free room first."""
+    lend: bool = False
+    """Pods labelled berth.dev/borrow=true may run in idle slots, until an owner needs them."""
+
+    @property
+    def start(self) -> float | None:
+        return parse_timestamp(self.starts_at) if self.starts_at else None
+
+    @property
+    def due_at(self) -> float:
+        """When its slots begin to be placed."""
+        start = self.start
+        return start - parse_duration(self.lead_time) if start and self.lead_time else -math.inf
 
     def deadline(self, available_since: float | None) -> float | None:
         """When it expires, if that is known."""
         ends = [parse_timestamp(self.expires)] if self.expires else []
-        lifetime = parse_duration(self.ttl or ("0s" if self.expires else DEFAULT_TTL))
-        if lifetime and available_since is not None:
-            ends.append(available_since + lifetime)
+        lifetime = parse_duration(
+            self.ttl or ("0s" if self.expires or self.refill else DEFAULT_TTL)
+        )
+        if lifetime and (since := self.start or available_since) is not None:
+            ends.append(since + lifetime)
         return min(ends, default=None)
 
 
@@ -119,6 +155,7 @@ class Phase(StrEnum):
 
 class SlotState(StrEnum):
     WAITING = "Waiting"
+    BOOKED = "Booked"
     HELD = "Held"
     LOST = "Lost"
     SPENT = "Spent"
@@ -144,9 +181,9 @@ class SlotStatus(Model):
     node_name: str | None = None
     """The node that it is on."""
     state: SlotState
-    """Waiting until the room is free and its placeholder is admitted, then Held.
-    Lost if its node was deleted. Spent once an
-    allocateOnce slot has had its consumer; Released if the Reservation ended first."""
+    """Waiting until the room is free and its placeholder is admitted, then Held; or Booked, before
+    startsAt. Lost if its node was deleted. Spent once an allocateOnce slot has had its consumer;
+    Released if the Reservation ended first."""
     devices: list[HeldDevice] | None = None
     """The devices that it holds for the template's resource claims."""
     adopted: list[str] | None = None
@@ -170,19 +207,24 @@ class ReservationStatus(Model):
     """What is held, and who uses it."""
 
     phase: Phase = Phase.PENDING
-    """Pending until placed, Waiting while pods that have its room end, then Available.
-    Succeeded when every slot is spent, and Failed when
-    it has expired; those two are final."""
+    """Pending until placed, Waiting until startsAt or while pods that have its room end, then
+    Available. Succeeded when every slot is spent, and Failed on expiry; those two are final."""
     node_name: str | None = None
     """The node, if there is exactly one slot."""
     replicas: int = 0
     """The number of slots that are held or spent."""
+    ready: int = 0
+    """The number of slots that are held or booked, and not spent."""
+    desired: int = 0
+    """The number of slots that were asked for."""
     slots: list[SlotStatus] = []
     """Where the room is. Berth reads this back after a restart."""
     slot_size: dict[str, str] | None = None
     """The room in one slot. It is fixed when the first is placed."""
     next_slot: int = 0
     """The id that the next new slot will get. No id is used twice."""
+    secured_since: Timestamp | None = None
+    """With startsAt: when the room was first secured."""
     available_since: Timestamp | None = None
     """When the Reservation first became Available."""
     ended_at: Timestamp | None = None
@@ -197,11 +239,18 @@ class ReservationStatus(Model):
     owner_count: int = 0
     """The number of consumers."""
     conditions: Conditions = []
-    """Scheduled says whether the room was placed, and Ready whether owners can use it now."""
+    """Scheduled says whether the room was placed, and Ready whether owners can use it now.
+    With startsAt, Secured says whether the room is certain to be there."""
 
     @property
     def ended(self) -> bool:
         return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+
+
+_NOT_PLACED = (
+    "!has(oldSelf.status)"
+    " || !(has(oldSelf.status.availableSince) || has(oldSelf.status.securedSince))"
+)
 
 
 class Reservation(Model):
@@ -210,15 +259,17 @@ class Reservation(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
             (
-                "!has(oldSelf.status) || !has(oldSelf.status.availableSince)"
-                " || self.spec.template == oldSelf.spec.template",
+                _NOT_PLACED + " || self.spec.template == oldSelf.spec.template",
                 "spec.template cannot change once the Reservation is placed; create a new one",
             ),
             (
-                "!has(oldSelf.status) || !has(oldSelf.status.availableSince)"
-                " || (has(self.spec.topology) == has(oldSelf.spec.topology)"
+                _NOT_PLACED + " || (has(self.spec.topology) == has(oldSelf.spec.topology)"
                 " && (!has(self.spec.topology) || self.spec.topology == oldSelf.spec.topology))",
                 "spec.topology cannot change once the Reservation is placed; create a new one",
+            ),
+            (
+                _NOT_PLACED + " || self.spec.?startsAt == oldSelf.spec.?startsAt",
+                "spec.startsAt cannot change once the Reservation is placed; create a new one",
             ),
             (
                 "!has(oldSelf.status) || !has(oldSelf.status.endedAt)"
@@ -248,7 +299,7 @@ class ReservationManifest:
 
     @property
     def was_placed(self) -> bool:
-        return self.status is not None and self.status.available_since is not None
+        return bool(self.status and (self.status.available_since or self.status.secured_since))
 
     @property
     def wishes(self) -> object:
@@ -259,7 +310,10 @@ class ReservationManifest:
     @property
     def placement(self) -> object:
         """The parts of the spec that its first placement answers."""
-        return [self.spec.get(part) for part in ("template", "topology", "replicas")]
+        return [
+            self.spec.get(part)
+            for part in ("template", "topology", "replicas", "startsAt", "leadTime")
+        ]
 
     @property
     def scheduler_name(self) -> str:

@@ -110,12 +110,15 @@ class ReservationReconciler:
         said = {(each.type, each.message) for each in before.conditions}
         for condition in after.conditions:
             kind, reason, message = condition.type, condition.reason, condition.message
-            if (kind, message) in said or reason in ("Pending", "WaitingForRoom"):
+            if (kind, message) in said or reason in ("Pending", "WaitingForRoom", "NotYetDue"):
                 continue
             if kind == "Scheduled" and condition.status == "True":
                 events.normal(subject, "Scheduled", "Binding", message)
             elif kind == "Scheduled":
                 events.warning(subject, "FailedScheduling", message)
+            elif kind == "Secured":
+                if reason == "AtRisk":
+                    events.warning(subject, reason, message)
             elif after.ended:
                 events.normal(subject, reason, "Releasing", message)
             elif reason in ("NodeUnusable", "RoomTaken", "PlaceholderMissing"):

@@ -60,7 +60,7 @@ class Evictor:
             raise failures[0]
 
     async def _mark(self, eviction: Eviction, pod: Pod) -> None:
-        why = (
+        why = eviction.notice or (
             "preempting to accommodate a higher priority pod"
             if eviction.preemptor
             else _BROKEN_GANG
@@ -77,9 +77,14 @@ class Evictor:
         await self._client.request("PATCH", path, patch, content_type=STRATEGIC_PATCH)
 
     async def _delete(self, eviction: Eviction, pod: Pod) -> None:
-        await self._client.request("DELETE", pod_path(pod), {"preconditions": {"uid": pod.uid}})
+        options: dict[str, object] = {"preconditions": {"uid": pod.uid}}
+        if eviction.longest_grace and pod.grace_period > eviction.longest_grace:
+            options["gracePeriodSeconds"] = eviction.longest_grace
+        await self._client.request("DELETE", pod_path(pod), options)
         subject, events = Subject.pod(pod, eviction.scheduler_name), self._writers.events
-        if eviction.preemptor:
+        if eviction.notice:
+            events.normal(subject, "Reclaimed", "Preempting", f"Deleted, because {eviction.notice}")
+        elif eviction.preemptor:
             note = f"Preempted by pod {eviction.preemptor} on node {pod.node_name}"
             events.normal(subject, "Preempted", "Preempting", note)
         else:

@@ -1,4 +1,4 @@
-"""What is picked out for a pod's claims when it is placed. It is part of the placement, and so
+"""What a pod is given, besides a node, when it is placed. It is part of the placement, and so
 forks and reverts with it.
 """
 
@@ -19,7 +19,13 @@ class DeviceGrant(NamedTuple):
     allocation: Allocation
 
 
-Grant = VolumeGrant | DeviceGrant
+class Lodging(NamedTuple):
+    """Room that is held for others, until a moment or `ON_REQUEST`."""
+
+    until: float
+
+
+Grant = VolumeGrant | DeviceGrant | Lodging
 Grants = tuple[Grant, ...]
 
 

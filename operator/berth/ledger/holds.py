@@ -1,5 +1,6 @@
 """Holds: room kept on a node for someone."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -58,6 +59,8 @@ class Offer(NamedTuple):
     restricted: frozenset[str] = frozenset()
     #: A consumer gets no device but the hold's, if it has any.
     only_its_devices: bool = False
+    #: Owners use it only when no free room will do.
+    last_resort: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +79,11 @@ class Hold:
     #: What plugins recorded when it was placed.
     annotations: Labels = EMPTY
     devices: tuple[DeviceId, ...] = ()
+    #: When it needs the room, unless it does already, and until when.
+    start: float = -math.inf
+    end: float = math.inf
+    #: Borrowers may have what is unused of it.
+    lends: bool = False
 
     @property
     def labels(self) -> Labels:

@@ -20,11 +20,12 @@ from berth.api.wire import Labels
 from berth.ledger.catalog import Catalog
 from berth.ledger.census import Census, traits_of
 from berth.ledger.devices import Devices
-from berth.ledger.grants import Grants, VolumeGrant
+from berth.ledger.grants import DeviceGrant, Grants, VolumeGrant
 from berth.ledger.holds import Hold, HoldKey, HoldTable, unused
 from berth.ledger.mix import Mix
 from berth.ledger.nodes import NodeTable
 from berth.ledger.storage import Storage
+from berth.ledger.timetable import Timetable
 
 
 class Placement(NamedTuple):
@@ -81,6 +82,7 @@ class Ledger:
         self.storage = Storage(self.nodes)
         self.devices = Devices(self.nodes)
         self.mix = Mix()
+        self.timetable = Timetable(self)
         #: Names the state that filters see. It is new after each change, and back after a revert.
         self.version = 0
         self._versions = count(1)
@@ -229,6 +231,9 @@ class Ledger:
                 self._grant(previous, -1)
                 self.confirmations += 1
                 self.touched.add(placement.node)
+            if placement.pod.lifetime or placement.node in self.timetable.shared:
+                self.nodes.use_changed(self.nodes.row_of[placement.node])  # Its end may have moved.
+                self.timetable.refresh(placement.node)
             return
         self.version = next(self._versions)
         if previous:
@@ -236,12 +241,14 @@ class Ledger:
             del self._placements[uid], self._pods_by_node[previous.node][uid]
             if not self._pods_by_node[previous.node]:
                 del self._pods_by_node[previous.node]
+            self.timetable.refresh(previous.node)
             self.nodes.unpin(previous.node)
         if placement:
             self.nodes.pin(placement.node)
             self._placements[uid] = placement
             self._pods_by_node.setdefault(placement.node, {})[uid] = None
             self._charge_pod(placement, 1)
+            self.timetable.refresh(placement.node)
 
     def _put_hold(self, key: HoldKey, hold: Hold | None) -> None:
         self.version = next(self._versions)
@@ -251,6 +258,8 @@ class Ledger:
             self._charge_unused(previous, -1)
             self.devices.take(previous.devices, key, -1)
             self.holds.remove(previous)
+            self.timetable.count(previous, -1)
+            self.timetable.refresh(previous.node)
             self.nodes.unpin(previous.node)
         if hold:
             row = self.nodes.pin(hold.node)
@@ -258,6 +267,8 @@ class Ledger:
             self.devices.take(hold.devices, key, 1)
             self._charge_unused(hold, 1)
             self.census.change(traits_of(hold.stand_in, hold.owners), row, 1)
+            self.timetable.count(hold, 1)
+            self.timetable.refresh(hold.node)
 
     def _charge_pod(self, placement: Placement, sign: int) -> None:
         pod, nodes = placement.pod, self.nodes
@@ -286,7 +297,7 @@ class Ledger:
         for grant in placement.grants:
             if isinstance(grant, VolumeGrant):
                 self.storage.grant(grant, placement.node, sign, is_firm=not placement.tentative)
-            else:
+            elif isinstance(grant, DeviceGrant):
                 self.devices.grant(grant, sign, is_firm=not placement.tentative)
 
     def _special_hardware(self, pod: Pod) -> dict[str, int]:

@@ -68,6 +68,10 @@ class NodeTable(IndexedRecords[Node]):
         self.assumed_by_priority: Counter[int] = Counter()
         #: The requests of bound pods, by priority.
         self.used_by_priority: dict[int, Account] = {}
+        #: What is charged twice over but is not there at once. `free` has it back. See `timetable`.
+        self.overlap = Account()
+        #: What borrowers have, and what holds that lend could still give them.
+        self.borrowed, self.lendable = Account(), Account()
         #: By CSI driver: the volumes attached, and the first count that would be too many, or 0.
         self.attached, self.attach_limits = Account(), Account()
         #: By DRA driver: the node's own devices, and those that no claim or hold has.
@@ -138,6 +142,9 @@ class NodeTable(IndexedRecords[Node]):
     ) -> None:
         self.free.add(row, requests, -sign)
         self.scoring_free.add(row, scoring, -sign)
+        self._by_usage.log.record(row)
+
+    def use_changed(self, row: int) -> None:
         self._by_usage.log.record(row)
 
     def devices_changed(self, row: int) -> None:

@@ -19,6 +19,9 @@ class Tally(Generic[K, M]):
     def __contains__(self, key: K) -> bool:
         return key in self._counts
 
+    def __bool__(self) -> bool:
+        return bool(self._counts)
+
     def keys(self) -> Iterable[K]:
         return self._counts.keys()
 

@@ -23,6 +23,7 @@ class View:
     __slots__ = (
         "_census",
         "_stands_in",
+        "_timely_room",
         "catalog",
         "devices",
         "extra_room",
@@ -32,6 +33,7 @@ class View:
         "owned",
         "storage",
         "terms",
+        "timetable",
     )
 
     def __init__(self, ledger: Ledger, pod: Pod, extra_room: ExtraRoom | None = None) -> None:
@@ -39,7 +41,8 @@ class View:
         self.extra_room = extra_room
         self.nodes = ledger.nodes
         self.holds = ledger.holds
-        self.catalog = ledger.catalog
+        self.catalog, self.timetable = ledger.catalog, ledger.timetable
+        self._timely_room = ledger.timetable.extra_room(pod)
         self.storage, self.devices, self.mix = ledger.storage, ledger.devices, ledger.mix
         self.owned = frozenset() if pod.stands_in else ledger.holds.owned_by(pod)
         #: The affinity terms of placed pods that select this pod.
@@ -47,7 +50,9 @@ class View:
         self._census, self._stands_in = ledger.census, pod.stands_in
 
     def free(self, resource: str) -> Ints | Floats:
-        free = self.nodes.free[resource]
+        free: Ints | Floats = self.nodes.free[resource]
+        if self._timely_room:
+            free = free + self._timely_room(resource)
         return free + self.extra_room(resource) if self.extra_room else free
 
     def count(self, query: Query) -> Floats:

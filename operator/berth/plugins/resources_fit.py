@@ -46,12 +46,17 @@ class NodeResourcesFit(Plugin):
         """An owner has what is left of the hold, and the node's free room unless Restricted."""
         nodes, on = view.nodes, view.holds.node_rows[rows]
         restrictions = view.holds.attribute("offer.restricted")
+        lending = view.holds.attribute("lends").present[rows]
         for name, amount in self._checked(pod).items():
             free, left = nodes.free[name][on], view.holds.left[name][rows]
             # Free room is negative where it is promised twice, or a pod that bypassed Berth took
             # held room. Owners then get what is really there, first come first served.
             really_there = free + nodes.held[name][on] + nodes.tentative[name][on]
             fits = np.minimum(np.maximum(free, 0) + left, really_there) >= amount
+            if view.timetable.shared:
+                fits &= really_there - nodes.overlap[name][on] >= amount
+                not_lent = np.maximum(free, 0) + nodes.lendable[name][on] >= amount
+                fits &= not_lent | (nodes.borrowed[name][on] == 0) | ~lending
             if restrictions.in_use:
                 restricted = restrictions.judge(partial(_is_among, name), rows)
                 fits &= (left >= amount) | (restricted == 0)

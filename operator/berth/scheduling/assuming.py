@@ -1,9 +1,11 @@
 """From a decision to a bind: the pod is assumed at once, and checked again before the write."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
+from berth.api.pod import LEAVES_BY_ANNOTATION, leaving_text
 from berth.api.wire import text_map
-from berth.ledger.grants import DeviceGrant
+from berth.ledger.grants import DeviceGrant, Lodging
 from berth.ledger.ledger import Ledger
 from berth.plugins.protocols import Change
 from berth.scheduling.attempt import Attempt, Spot
@@ -24,6 +26,8 @@ def assume(cluster: Cluster, fit: Fit) -> list[Bind]:
                 undo.callback(reserver.unreserve, pod, spot.node)
             hold = None if spot.hold is None else ledger.holds.get(spot.hold)
             annotations: dict[str, str] = {}
+            for lodging in (each for each in spot.grants if isinstance(each, Lodging)):
+                annotations[LEAVES_BY_ANNOTATION] = leaving_text(lodging.until)
             for plugin in profile.pre_binders:
                 annotations |= plugin.pre_bind(pod, spot.node, hold)
             binds.append(Bind(pod, spot, text_map(annotations), cluster.surprises))
@@ -42,14 +46,18 @@ def is_valid(cluster: Cluster, bind: Bind) -> bool:
         return False
     if bind.as_of == cluster.surprises and (hold is None or ledger.holds.is_open(hold)):
         return True
-    pod = cluster.pending[uid]
+    pod = replace(cluster.pending[uid], borrows=True) if bind.pod.borrows else cluster.pending[uid]
     with cluster.sheltered(pod), ledger.trial():
         # Promises made since were made around this pod, and do not count against it.
         for place in ledger.pods_on(bind.spot.node):
             if place.tentative or place.pod.uid == uid:
                 ledger.remove_pod(place.pod.uid)
         attempt = Attempt(ledger, pod, cluster.profiles[pod.scheduler_name])
-        return not pod.terminating and attempt.allows(bind.spot) and _still_has(ledger, bind.spot)
+        if pod.terminating or not (attempt.allows(bind.spot) and _still_has(ledger, bind.spot)):
+            return False
+        # A booking made since may have its room only if it leaves, which it has not been told.
+        terms = [g for g in attempt.spot_on(*bind.spot[:2]).grants if isinstance(g, Lodging)]
+        return not terms or any(isinstance(each, Lodging) for each in bind.spot.grants)
     return False
 
 

@@ -90,18 +90,20 @@ class Attempt:
         return rows[usable]
 
     def best(self, rank: Floats | None = None) -> Spot | None:
-        """An owner takes a hold of its own in preference to free room.
+        """An owner takes a hold of its own in preference to free room, unless that is headroom.
 
         With `rank`, only the usable nodes of the lowest rank are scored.
         """
-        holds = self.view.holds
-        if len(rows := self.usable_holds()):
-            rows = rows if rank is None else rows[_lowest(rank[holds.node_rows[rows]])]
-            if len(rows):
-                return self._best_hold(rows)
+        holds, own = self.view.holds, self.usable_holds()
         (rows,) = self.feasible.nonzero()
         if rank is not None:
             rows = rows[_lowest(rank[rows])]
+        if len(own) and len(rows):
+            own = own[~holds.attribute("offer.last_resort").present[own]]
+        if len(own) and rank is not None:
+            own = own[_lowest(rank[holds.node_rows[own]])]
+        if len(own):
+            return self._best_hold(own)
         if not len(rows):
             return None
         for plugin in self.profile.shortlisters:
@@ -112,7 +114,7 @@ class Attempt:
     def spot_on(self, node: str, hold: HoldKey | None = None) -> Spot:
         """With its volumes and devices picked. The pod must be allowed there."""
         pod, view = self.pod, self.view
-        if not (pod.volumes or pod.device_claims):
+        if not (pod.volumes or pod.device_claims or node in view.timetable.shared):
             return Spot(node, hold)
         row, drawn_on = view.nodes.row_of[node], None if hold is None else view.holds.get(hold)
         allotters = self.profile.allotters

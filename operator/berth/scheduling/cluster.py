@@ -25,7 +25,7 @@ from berth.scheduling.claims import Claims
 from berth.scheduling.diagnosis import Diagnosis, claimed_node
 from berth.scheduling.gangs.book import Gangs
 from berth.scheduling.movements.book import Movements
-from berth.scheduling.plan import Notice, Plan, Subject, Wait
+from berth.scheduling.plan import Eviction, Notice, Plan, Subject, Wait
 from berth.scheduling.profile import Profile
 from berth.scheduling.queue import Queue
 from berth.scheduling.quota import Quotas
@@ -65,6 +65,7 @@ class Cluster:
         self.replacements = Replacements(
             self.reservations, self.workloads, self.queue, config.reservations
         )
+        self.reservations.on_eviction = self.evict
         self.queue.on_remove = self._unit_left
         self.backing.on_news = lambda hold: self.reservations.mark_changed(hold.partition("/")[0])
         self.backing.is_leaving = lambda pod: self.promises.awaited_until(pod) is not None
@@ -234,6 +235,13 @@ class Cluster:
             self.explain(self.pending[uid], diagnosis := Diagnosis(SCHEDULER_ERROR, message))
             if gang := self.gangs.of(uid):
                 gang.diagnosis = diagnosis
+
+    def evict(self, eviction: Eviction) -> None:
+        if eviction.notice:
+            eviction = eviction._replace(
+                longest_grace=int(self.reservations.settings.borrower_grace)
+            )
+        self.plan.evictions.append(eviction)
 
     def notify(self, pod: Pod, reason: str, note: str) -> None:
         self.plan.notices.append(Notice(Subject.pod(pod), reason, note))

@@ -9,7 +9,9 @@ Take the most important unit that is ready, and lift whatever was promised to it
    something happens that could change the answer.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from berth.ledger.ledger import Placement
 from berth.ledger.view import View
@@ -22,9 +24,10 @@ from berth.scheduling.explaining import explain
 from berth.scheduling.gangs.placing import INCOMPLETE, GangPlacer
 from berth.scheduling.gangs.review import GangReview
 from berth.scheduling.lone_pods import LonePods
-from berth.scheduling.plan import Plan
+from berth.scheduling.plan import Eviction, Plan
 from berth.scheduling.reservations.placing import SlotPlacer
 from berth.scheduling.room.gathering import gather
+from berth.scheduling.room.lodgers import OVERSTAYED
 from berth.scheduling.room.promises import Kind, Promise
 from berth.scheduling.units import LonePod, Members, Need, Slots, Stuck, Unit
 
@@ -44,7 +47,7 @@ class Cycle:
         """Decide units until the queue, the time slice or the room for binds runs out."""
         plan = self.cluster.plan
         now = clock()
-        stop_at = now + TIME_SLICE
+        stop_at, self.cluster.ledger.timetable.now = now + TIME_SLICE, now
         for survivor in self._promises.give_up_evictions(now):
             if gang := self.cluster.gangs.of(survivor.uid):
                 self.cluster.gangs.enqueue(gang)
@@ -130,6 +133,11 @@ class Cycle:
 
         avoid = {node for pod in members for node in cluster.refused_on.get(pod.uid, ())}
         outcome = GangPlacer(book, gang, members, avoid).place(now, promised)
+        may_borrow = cluster.ledger.timetable.shared and all(pod.may_borrow for pod in members)
+        if isinstance(outcome, Stuck) and outcome.need and may_borrow:
+            borrowers = [replace(pod, borrows=True) for pod in members]
+            lent = GangPlacer(book, gang, borrowers, avoid).place(now, ())
+            outcome = outcome if isinstance(lent, Stuck) else lent
         if isinstance(outcome, Stuck):
             gathered_at = self._queue.first_taken(unit.key) + GATHERING_TIME
             if outcome.diagnosis.reason == INCOMPLETE and now < gathered_at:
@@ -173,12 +181,14 @@ class Cycle:
         else:
             if promised and promised.standing:  # It is stuck. The next turn is an ordinary one.
                 return stuck._replace(until=now)
-            promise = None if stuck.tried_in_vain else preemption.plan(key, need, now)
+            promise = preemption.reclaim(key, need, now)
+            if promise is None and not stuck.tried_in_vain:
+                promise = preemption.plan(key, need, now)
         if promise:
             self._promises.put(promise)
             starvation.forget(key)
             if eviction := preemption.evict_if_recorded(promise, need, now):
-                self.cluster.plan.evictions.append(eviction)
+                self.cluster.evict(eviction)
             # What happens on its nodes nudges it, so no other change need wake it.
             diagnosis = stuck.diagnosis._replace(preemption="", wakes_on=Change.NOTHING)
             return Stuck(diagnosis, until=preemption.next_look(promise, now))
@@ -193,10 +203,23 @@ class Cycle:
             claim: Promise | None = promised
         else:
             claim = starvation.plan(key, need, now)
-        if claim:
-            self._promises.put(claim)
-        until = starvation.gives_up_at(claim) if claim else starvation.due_at(key, now)
+        until = self._keep_claim(claim, need, now) if claim else starvation.due_at(key, now)
         return stuck._replace(until=min(until, preemption.worth_trying_again_at(need, now)))
+
+    def _keep_claim(self, claim: Promise, need: Need, now: float) -> float:
+        """Return when to look at it again."""
+        starvation = self.cluster.starvation
+        if late := starvation.overstayers(claim, now):
+            self._promises.doom(late, now)
+            nodes = frozenset(pod.node_name for pod in late)
+            self.cluster.evict(
+                Eviction(late, need.request.profile.name, need.preemptor, nodes, OVERSTAYED)
+            )
+        self._promises.put(claim)
+        return min(
+            starvation.gives_up_at(claim),
+            claim.complete_at if claim.complete_at > now else math.inf,
+        )
 
     # Bind, or wait.
 

@@ -1,9 +1,12 @@
 """Places a pod that is in no gang. This is the path that must be fastest."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 from berth.api.pod import Pod
 from berth.api.reservation import ALLOCATED_ANNOTATION, SlotKey
+from berth.ledger.grants import Lodging
+from berth.ledger.table import Floats
 from berth.ledger.view import View
 from berth.plugins.protocols import Change
 from berth.scheduling.assuming import assume
@@ -47,12 +50,23 @@ class LonePods:
             if until > now:
                 self._queue.postpone(pod.uid, Change.HOLD_OPENED, until)
                 return None
-        if attempt and spot and view.owned and spot.hold is None:
+        if (
+            attempt
+            and spot
+            and view.owned
+            and spot.hold is None
+            and not len(attempt.usable_holds())
+        ):
             missed = blame_holds(attempt).tally("reserved slots could be used")
             cluster.notify(pod, "MissedReservation", f"Given free room, because {missed}")
         if attempt and not spot:
             self._misfits[profile, profile.shape(pod), view.owned] = diagnose(attempt)
-        if spot := spot or self._backfill(pod, profile, now):
+        spot = spot or self._backfill(pod, profile)
+        if not spot and pod.may_borrow and self._ledger.timetable.shared:
+            borrower = replace(pod, borrows=True)
+            if spot := self._borrow(borrower, view, profile, avoided):
+                pod = borrower
+        if spot:
             cluster.claims.send(assume(cluster, [(pod, spot)]), now)
             return None
         return self._stuck(
@@ -92,13 +106,32 @@ class LonePods:
             self.observer(attempt)
         return attempt
 
-    def _backfill(self, pod: Pod, profile: Profile, now: float) -> Spot | None:
-        if not (claims := self._cluster.starvation.open_to(pod, now)):
+    def _borrow(
+        self, pod: Pod, view: View, profile: Profile, avoided: Floats | None
+    ) -> Spot | None:
+        if self._known_misfit(pod, view, profile):
+            return None
+        attempt = Attempt(self._ledger, pod, profile)
+        if not (spot := attempt.best(avoided)):
+            self._misfits[profile, profile.shape(pod), view.owned] = diagnose(attempt)
+        return spot
+
+    def _backfill(self, pod: Pod, profile: Profile) -> Spot | None:
+        """Room that is gathered for a starving unit serves a pod that will be gone in time."""
+        if not (claims := self._cluster.starvation.open_to(pod)):
             return None
         with self._ledger.trial():
             for uid in (uid for claim in claims for uid in claim.places):
                 self._ledger.remove_pod(uid)
-            return Attempt(self._ledger, pod, profile).best()
+            spot = Attempt(self._ledger, pod, profile).best()
+        if spot is None:
+            return None
+        there = (c for c in claims if any(each.node == spot.node for each in c.places.values()))
+        until = [g.until for g in spot.grants if isinstance(g, Lodging)] + [
+            c.complete_at for c in there
+        ]
+        others = [each for each in spot.grants if not isinstance(each, Lodging)]
+        return spot._replace(grants=(*others, *map(Lodging, sorted(until)[:1])))
 
     def _stuck(self, unit: LonePod, diagnosis: Diagnosis, tried_in_vain: bool) -> Stuck:
         pod = unit.pod

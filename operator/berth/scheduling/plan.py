@@ -46,6 +46,9 @@ class Eviction(NamedTuple):
     preemptor: str = ""
     #: Where room is promised to the preemptor. Other schedulers must be kept out of it first.
     nodes: frozenset[str] = frozenset()
+    #: If they only lodged in that room: why they must go, and the most seconds that they are given.
+    notice: str = ""
+    longest_grace: int = 0
 
 
 class Subject(NamedTuple):

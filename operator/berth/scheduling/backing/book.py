@@ -141,7 +141,11 @@ class Backing:
     def is_secured(self, hold: Hold) -> bool:
         """Whether its placeholder is admitted and its devices are claimed, where need be."""
         want = want_for(self._ledger, hold, self._names) if self.enabled else None
-        present = self.placeholders.at(hold.node)
+        present, node = self.placeholders.at(hold.node), self._ledger.nodes.get(hold.node)
+        if want and node and hold.node in self._ledger.timetable.shared:
+            # Others may have a part of its room for now, and only the rest can be backed.
+            wants = wants_on(self._ledger, node, present, self._names)
+            want = next((each for each in wants if each.hold == str(hold.key)), None)
         is_backed = want is None or any(want.is_met_by(p) and is_admitted(p) for p in present)
         return is_backed and (not self.enabled or self.shadows.cover(hold))
 
@@ -216,7 +220,7 @@ class Backing:
     def _await_departures(self, node: str, now: float) -> float:
         """Return until when the node is guarded for the pods that are leaving held room."""
         places, seen = self._ledger.pods_on(node), self._awaiting_since.pop(node, {})
-        is_promised = any(place.tentative for place in places)
+        is_promised = node in self._ledger.timetable.shared or any(p.tentative for p in places)
         leaving = {
             pod.uid: seen.get(pod.uid, now)
             for pod, _, hold, *_ in places

@@ -52,11 +52,11 @@ def want_for(ledger: Ledger, hold: Hold, names: Collection[str]) -> Want | None:
     ports = _still_free(like.ports, (each.pod for each in drawing))
     if drawing and not requests and not ports:
         return None
+    want = Want(hold.offer.name, hold.node, requests, ports, like, _name(like, names))
     if isinstance(hold.key, SlotKey):
-        return Want(
-            str(hold.key), hold.node, requests, ports, like, _name(like, names), hold.key.uid
-        )
-    return Want(hold.offer.name, hold.node, requests, ports, like, _name(like, names))
+        is_movable = hold.offer.last_resort
+        return want._replace(hold=str(hold.key), reservation=hold.key.uid, is_movable=is_movable)
+    return want
 
 
 def _want_for_promised(pod: Pod, node: Node, names: Collection[str]) -> Want:

@@ -5,7 +5,7 @@ says so, and takes consumers only while both do. So room that a status reports i
 and a kill between the two steps strands no consumer.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from berth.api.claims import ClaimKey
 from berth.api.config import ReservationSettings
@@ -28,12 +28,14 @@ from berth.scheduling.backing.book import Backing
 from berth.scheduling.backing.placeholders import asking_site
 from berth.scheduling.changes import DEPARTURE
 from berth.scheduling.diagnosis import Diagnosis
+from berth.scheduling.plan import Eviction
 from berth.scheduling.profile import Profile
 from berth.scheduling.queue import Queue
 from berth.scheduling.quota import Quotas, device_usage, usage_of
 from berth.scheduling.reservations.booking import Booking, Slot
 from berth.scheduling.reservations.robbery import is_robbed
 from berth.scheduling.reservations.terms import Terms
+from berth.scheduling.room.lodgers import OVERSTAYED
 from berth.scheduling.room.promises import Kind, Promise, Promises
 from berth.scheduling.units import Slots
 
@@ -55,13 +57,14 @@ class Reservations:
         settings: ReservationSettings,
     ) -> None:
         self.ledger, self.quotas, self.profiles, self.settings = ledger, quotas, profiles, settings
-        self._queue, self._promises, self.backing = queue, promises, backing
+        self._queue, self.promises, self.backing = queue, promises, backing
         #: Those that have not ended, by UID. The room of other Berths' is respected too.
         self.bookings: dict[str, Booking] = {}
         #: Ours that have, by UID.
         self.ended: dict[str, ReservationManifest] = {}
         #: Every Reservation in the cluster, by NAMESPACE/NAME.
         self.by_name: dict[str, ReservationManifest] = {}
+        self.on_eviction: Callable[[Eviction], None] = lambda _: None
         self._changed: dict[str, bool] = {}
         self._awaited: dict[Owners, dict[str, float]] = {}
         self._adopted: dict[str, SlotKey] = {}
@@ -107,11 +110,13 @@ class Reservations:
         booking.manifest, booking.ours = manifest, is_ours
         if edited:
             self._read_spec(booking)
-        self._follow_record(booking, resync=edited)
+        self._follow_record(
+            booking, resync=edited or (before is not None and before.phase != manifest.phase)
+        )
         self.enqueue(booking, retry=edited, review=edited)
         if is_new:
             self._restore_promise(booking)
-        elif (promise := self._promises.by_key.get(meta.uid)) and promise.victims:
+        elif (promise := self.promises.by_key.get(meta.uid)) and promise.victims:
             self._queue.nudge(meta.uid)  # This may be the record that it waits for.
 
     def forget(self, namespace: str, name: str, uid: str) -> None:
@@ -127,8 +132,7 @@ class Reservations:
                 booking.fault or booking.unplaced()
             ):
                 self._read_spec(booking)
-                self._follow_record(booking, resync=True)
-                self.enqueue(booking, retry=True)
+                self.resync(booking)
 
     def claim_changed(self, claim: ClaimKey) -> None:
         """Slots that wait for a node may be waiting for this claim."""
@@ -173,7 +177,9 @@ class Reservations:
             if isinstance(key, SlotKey) and (booking := self.bookings.get(key.uid)):
                 slot = booking.slots.get(key.slot)
                 is_stranded = slot is not None and slot.stranded_since is not None
-                self.mark_changed(key.uid, review=review or is_stranded or self.is_robbed(slot))
+                self.mark_changed(
+                    key.uid, review=review or is_stranded or booking.refills or self.is_robbed(slot)
+                )
                 if slot:
                     self.sync(booking, slot)
 
@@ -182,7 +188,10 @@ class Reservations:
     def placed(self, booking: Booking, slots: Iterable[Slot], now: float) -> None:
         assert booking.terms is not None
         booking.awaits_record = True
-        self._awaited.setdefault(booking.terms.owners, {})[booking.uid] = now + RECORDING_PATIENCE
+        if not (booking.is_ahead or booking.refills):
+            self._awaited.setdefault(booking.terms.owners, {})[booking.uid] = (
+                now + RECORDING_PATIENCE
+            )
         for slot in slots:
             self.sync(booking, slot)
         self._queue.wake(Change.NEIGHBOURS | Change.HOLD_OPENED)
@@ -250,7 +259,9 @@ class Reservations:
         """Give up slots that were never secured. They are placed again, all or none."""
         for slot in slots:
             self._release(slot)
-            booking.slots[slot.key.slot] = Slot(slot.key, lost=booking.available_since is not None)
+            booking.slots[slot.key.slot] = Slot(
+                slot.key, lost=booking.secured_since is not None and not booking.refills
+            )
         self.enqueue(booking, retry=True)
 
     def scale_down(self, booking: Booking, replicas: int) -> None:
@@ -268,8 +279,28 @@ class Reservations:
         if len(slots := booking.staying()) > replicas:
             for slot in sorted(slots, key=worth, reverse=True)[replicas:]:
                 slot.leaving = True
-            self._follow_record(booking, resync=True)
+            self.resync(booking)
+
+    def refill(self, booking: Booking) -> None:
+        if spent := [slot for slot in booking.staying() if slot.spent]:
+            for slot in spent:
+                slot.leaving = True
+                booking.add_slot()
+            self._follow_record(booking, resync=False)
             self.enqueue(booking, retry=True)
+
+    def resync(self, booking: Booking) -> None:
+        self._follow_record(booking, resync=True)
+        self.enqueue(booking, retry=True)
+
+    def send_away(self, lodgers: list[Pod], booking: Booking, now: float) -> None:
+        self.promises.doom(lodgers, now)
+        nodes, name = frozenset(pod.node_name for pod in lodgers), booking.manifest.scheduler_name
+        self.on_eviction(Eviction(lodgers, name, booking.uid, nodes, OVERSTAYED))
+
+    def at_risk(self) -> list[Booking]:
+        """Those that are booked ahead and due to be secured, and are not."""
+        return [each for each in self.bookings.values() if each.ours and each.is_at_risk]
 
     def lose(self, booking: Booking, slot: Slot) -> None:
         self._release(slot)
@@ -282,7 +313,7 @@ class Reservations:
         if not wants_a_node:
             booking.diagnosis = None
         may_place = booking.ours and not (booking.fault or booking.expired or booking.terminating)
-        if wants_a_node and may_place and booking.terms:
+        if wants_a_node and may_place and booking.terms and (booking.is_due or not booking.window):
             self._queue.add(Slots(booking.uid, booking.terms.stand_in.priority), retry=retry)
         else:
             self._queue.remove(booking.uid)
@@ -294,7 +325,7 @@ class Reservations:
         """It is taken for a claim. If it was a preemption, its first turn makes it one again."""
         for slot in booking.slots.values():
             if slot.waiting_on and booking.terms:
-                self._promises.restore(
+                self.promises.restore(
                     booking.uid, booking.member(slot), slot.waiting_on, Kind.CLAIM
                 )
 
@@ -329,8 +360,17 @@ class Reservations:
             self._naming.add(claim, booking.uid, sign)
 
     def _follow_record(self, booking: Booking, *, resync: bool) -> None:
-        recorded = {s.id: s.node_name for s in booking.stored.slots if s.state is SlotState.HELD}
-        booking.awaits_record = booking.expired
+        recorded = {
+            s.id: s.node_name
+            for s in booking.stored.slots
+            if s.state in (SlotState.HELD, SlotState.BOOKED)
+        }
+        has_just_started = (
+            booking.has_started
+            and booking.stored.secured_since
+            and not booking.stored.available_since
+        )
+        booking.awaits_record = booking.expired or bool(has_just_started)
         for number, slot in list(booking.slots.items()):
             if slot.leaving and number not in recorded:
                 del booking.slots[number]
@@ -346,7 +386,8 @@ class Reservations:
             self._stop_awaiting(booking)
 
     def _unplace(self, booking: Booking) -> None:
-        booking.available_since = booking.diagnosis = None
+        booking.secured_since = booking.available_since = booking.diagnosis = None
+        booking.is_due = booking.has_started = False
         for slot in booking.slots.values():
             self._release(slot)
             slot.node, slot.adopted, slot.devices = None, (), ()
@@ -377,7 +418,10 @@ class Reservations:
             return
         if hold:
             self.ledger.set_hold(hold)
-            looks_the_same = previous is not None and previous.stand_in == hold.stand_in
+            looks_the_same = previous is not None and (previous.stand_in, previous.end) == (
+                hold.stand_in,
+                hold.end,
+            )
             self._queue.wake(Change.HOLD_OPENED | (Change.NOTHING if looks_the_same else DEPARTURE))
         else:
             self.ledger.remove_hold(key)

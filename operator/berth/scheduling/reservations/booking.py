@@ -1,5 +1,6 @@
 """One Reservation as the engine knows it: the stored object, and what has been decided since."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -17,6 +18,7 @@ from berth.api.reservation import (
 from berth.api.template import blank_stand_in
 from berth.api.wire import EMPTY, FrozenMap, Labels
 from berth.ledger.holds import Hold, Nobody, Offer
+from berth.ledger.timetable import PRESENT
 from berth.scheduling.diagnosis import Diagnosis
 from berth.scheduling.reservations.terms import Terms
 
@@ -63,7 +65,13 @@ class Booking:
     fault: str = ""
     slots: dict[int, Slot] = field(default_factory=dict)
     next_slot: int = 0
+    #: When its first slots were secured. Unless it is booked ahead, it was Available from then.
+    secured_since: float | None = None
     available_since: float | None = None
+    #: If it is booked ahead, in turn: it may be placed, it lends no more, it has its room.
+    is_due: bool = False
+    is_imminent: bool = False
+    has_started: bool = False
     expired: bool = False
     #: Why the slots that want a node have none.
     diagnosis: Diagnosis | None = None
@@ -83,6 +91,9 @@ class Booking:
         booking.next_slot = max([status.next_slot, *(each.id + 1 for each in status.slots)])
         if status.available_since:
             booking.available_since = parse_timestamp(status.available_since)
+            booking.is_due = booking.is_imminent = booking.has_started = True
+        if since := status.secured_since or status.available_since:
+            booking.secured_since = parse_timestamp(since)
         for each in status.slots:
             waits = each.state is SlotState.WAITING
             booking.slots[each.id] = Slot(
@@ -118,9 +129,30 @@ class Booking:
         return self.terms.spec.deadline(self.available_since) if self.terms else None
 
     @property
+    def window(self) -> tuple[float, float] | None:
+        start = self.terms.spec.start if self.terms else None
+        return None if start is None else (start, self.deadline or math.inf)
+
+    @property
+    def is_ahead(self) -> bool:
+        """It is booked, and has not started."""
+        return not self.has_started and self.window is not None
+
+    @property
+    def is_at_risk(self) -> bool:
+        unsure = (
+            s.node is None or not s.secured or s.stranded_since is not None for s in self.staying()
+        )
+        return self.window is not None and self.is_due and not self.expired and any(unsure)
+
+    @property
+    def refills(self) -> bool:
+        return self.terms is not None and self.terms.spec.refill
+
+    @property
     def size(self) -> Resources | None:
         """The room in one slot, once that is fixed."""
-        if self.terms and self.available_since is not None:
+        if self.terms and self.secured_since is not None:
             return self.terms.stand_in.requests
         stored = self.stored.slot_size
         return None if stored is None else FrozenMap({PODS: 1} | to_resources(parse_each(stored)))
@@ -144,7 +176,7 @@ class Booking:
     def member(self, slot: Slot) -> Pod:
         """What is placed for a slot. Ties are broken by UID, so each needs its own."""
         assert self.terms is not None
-        return replace(self.terms.stand_in, uid=slot.uid)
+        return replace(self.terms.stand_in, uid=slot.uid, window=self.window)
 
     def hold(self, slot: Slot, node: str) -> Hold:
         if self.terms is None:  # The spec cannot be read, so the status says what is held.
@@ -153,6 +185,8 @@ class Booking:
             offer = Offer(f"{meta.namespace}/{meta.name}")
             return Hold(slot.key, node, room, Nobody(), offer, open=False, devices=slot.devices)
         closing = self.is_early or self.expired or slot.leaving or self.terminating
+        start, end = self.window or (PRESENT, math.inf)
+        is_on_record = slot.recorded_node == node and self.stored.available_since is not None
         return Hold(
             slot.key,
             node,
@@ -160,7 +194,10 @@ class Booking:
             self.terms.owners,
             self.terms.offer,
             single_use=self.terms.spec.allocate_once,
-            open=self.ours and slot.recorded_node == node and not closing,
+            open=self.ours and is_on_record and not closing,
             annotations=slot.annotations,
             devices=slot.devices,
+            start=start if self.is_ahead and self.ours else PRESENT,
+            end=end,
+            lends=self.ours and (self.terms.spec.lend or (self.is_ahead and not self.is_imminent)),
         )

@@ -62,7 +62,9 @@ class SlotPlacer:
         new = [slot for slot in slots if slot.node is None and not slot.lost]
         moves_whole = self._topology.required and not self._pinned
         batches = [displaced] if moves_whole else [[slot] for slot in displaced]
-        for batch in filter(None, [*batches, new]):
+        is_piecemeal = self._booking.refills and not self._topology.required
+        batches += [[slot] for slot in new] if is_piecemeal else [new]
+        for batch in filter(None, batches):
             adopting = self._terms.spec.pre_allocation or bool(self._predecessor())
             stuck = self._place(batch, now, adopting=adopting)
             if stuck and adopting:  # An adoption may have fixed the domain.
@@ -143,7 +145,8 @@ class SlotPlacer:
         need = Need(
             request,
             stand_in.priority,
-            stand_in.may_preempt,
+            # Nobody is evicted for room that would then stand idle.
+            stand_in.may_preempt and not (booking.is_ahead and self._terms.spec.lead_time is None),
             preemptor=booking.uid,
             is_recorded=lambda pod, node: (pod.uid, node) in stored,
             asking_since=self._asking_since(),

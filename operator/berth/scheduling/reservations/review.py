@@ -8,13 +8,14 @@ import numpy as np
 from berth.scheduling.attempt import Attempt
 from berth.scheduling.reservations.book import Reservations
 from berth.scheduling.reservations.booking import Booking
+from berth.scheduling.reservations.starting import approach_start
 
 
 def review(book: Reservations, booking: Booking, now: float) -> float | None:
     """Return when to look again, if ever. The ledger must be complete."""
     if booking.terms is None or booking.expired:
         return None
-    deadline = booking.deadline
+    book.ledger.timetable.now, deadline = now, booking.deadline
     if deadline is not None and now >= deadline:
         booking.expired = booking.awaits_record = True
         for slot in booking.slots.values():
@@ -22,28 +23,35 @@ def review(book: Reservations, booking: Booking, now: float) -> float | None:
         book.enqueue(booking)
         return None
     book.scale_down(booking, booking.terms.spec.replicas)
-    if booking.available_since is None and not booking.slots:  # There is nothing to wait for.
-        booking.available_since = math.ceil(now)
-    due: list[float | None] = [*_look_at_nodes(book, booking, now)]
+    if booking.refills:
+        book.refill(booking)
+    if booking.secured_since is None and not booking.slots:  # There is nothing to wait for.
+        booking.secured_since = math.ceil(now)
+    due = [approach_start(book, booking, now), *_look_at_nodes(book, booking, now)]
     _secure(book, booking, now)
+    if booking.available_since is None and booking.secured_since and not booking.is_ahead:
+        booking.available_since = math.ceil(now)  # It is stored in whole seconds.
+        booking.awaits_record = True
     due.append(booking.deadline)
     return min((moment for moment in due if moment is not None), default=None)
 
 
 def _secure(book: Reservations, booking: Booking, now: float) -> None:
-    """New slots become Held together, once every one of their placeholders has been admitted."""
+    """New slots become Held together, once all their placeholders are admitted. Headroom's do so
+    one by one.
+    """
     fresh = [slot for slot in booking.held() if not slot.secured]
-    if any(slot.stranded_since is not None for slot in fresh):
-        book.start_over(booking, fresh)
-        return
-    holds = (book.ledger.holds.get(slot.key) for slot in fresh)
-    if fresh and all(hold and book.backing.is_secured(hold) for hold in holds):
-        for slot in fresh:
-            slot.secured = True
-        booking.awaits_record = True
-        booking.avoid.clear()
-        if booking.available_since is None:
-            booking.available_since = math.ceil(now)  # It is stored in whole seconds.
+    for batch in filter(None, [[slot] for slot in fresh] if booking.refills else [fresh]):
+        if any(slot.stranded_since is not None for slot in batch):
+            book.start_over(booking, batch)
+            continue
+        holds = (book.ledger.holds.get(slot.key) for slot in batch)
+        if all(hold and book.backing.is_secured(hold) for hold in holds):
+            for slot in batch:
+                slot.secured = True
+            booking.awaits_record = True
+            booking.avoid.clear()
+            booking.secured_since = booking.secured_since or math.ceil(now)
 
 
 def _look_at_nodes(book: Reservations, booking: Booking, now: float) -> list[float]:

@@ -15,10 +15,12 @@ from berth.scheduling.conditions import Verdict, conditions
 from berth.scheduling.reservations.book import Reservations
 from berth.scheduling.reservations.booking import Booking, Slot
 
+_BOOKED = "NotStarted"
+
 
 def reservation_status(book: Reservations, booking: Booking, now: float) -> ReservationStatus:
     ledger = book.ledger
-    slots, terms, since = booking.staying(), booking.terms, booking.available_since
+    slots, terms, since = booking.staying(), booking.terms, booking.secured_since
     placed = {slot.key: slot.node for slot in slots if slot.node and slot.secured}
     drawing = (
         ledger.placements[u].pod for key, on in placed.items() for u in ledger.consumers(key, on)
@@ -34,14 +36,19 @@ def reservation_status(book: Reservations, booking: Booking, now: float) -> Rese
     phase = _phase(booking, slots)
     scheduled = _scheduled(book, booking, slots)
     verdicts = {"Scheduled": scheduled, "Ready": _ready(book, booking, phase, scheduled)}
+    if booking.window:
+        verdicts["Secured"] = _secured(booking, scheduled, verdicts["Ready"])
     return ReservationStatus(
         phase=phase,
         node_name=slots[0].node if len(slots) == 1 else None,
         replicas=len(placed),
+        ready=0 if booking.expired else sum(slot.secured for slot in booking.held()),
+        desired=terms.spec.replicas if terms else booking.stored.desired,
         slots=[_slot(booking, slot) for slot in slots if slot.node or slot.lost or slot.waiting_on],
         slot_size=None if since is None else format_each(size),
         next_slot=booking.next_slot if since is not None else 0,
-        available_since=None if since is None else timestamp(since),
+        secured_since=timestamp(since) if since and booking.window else None,
+        available_since=timestamp(booking.available_since) if booking.available_since else None,
         ended_at=timestamp(now) if phase in (Phase.SUCCEEDED, Phase.FAILED) else None,
         allocatable=format_each({name: n * len(placed) for name, n in size.items() if placed}),
         allocated=format_each({name: used[name] for name in size if used[name]}),
@@ -63,7 +70,7 @@ def _stored_size(booking: Booking) -> dict[str, int]:
 
 
 def _phase(booking: Booking, slots: list[Slot]) -> Phase:
-    if slots and all(slot.spent for slot in slots):
+    if slots and not booking.refills and all(slot.spent for slot in slots):
         return Phase.SUCCEEDED
     if booking.expired:
         return Phase.FAILED
@@ -71,7 +78,7 @@ def _phase(booking: Booking, slots: list[Slot]) -> Phase:
         return Phase.AVAILABLE
     return (
         Phase.WAITING
-        if slots and all(slot.waiting_on or slot.node for slot in slots)
+        if booking.is_ahead or (slots and all(slot.waiting_on or slot.node for slot in slots))
         else Phase.PENDING
     )
 
@@ -83,8 +90,10 @@ def _slot(booking: Booking, slot: Slot) -> SlotStatus:
         state = SlotState.RELEASED
     elif slot.waiting_on or not slot.secured:
         state = SlotState.WAITING
+    elif slot.lost:
+        state = SlotState.LOST
     else:
-        state = SlotState.LOST if slot.lost else SlotState.HELD
+        state = SlotState.BOOKED if booking.is_ahead else SlotState.HELD
     return SlotStatus(
         id=slot.key.slot,
         node_name=slot.node or slot.waiting_on,
@@ -99,6 +108,9 @@ def _scheduled(book: Reservations, booking: Booking, slots: list[Slot]) -> Verdi
     missing = [slot for slot in slots if slot.node is None]
     if booking.fault and (missing or booking.terms is None):
         return Verdict(False, "InvalidSpec", booking.fault)
+    if missing and booking.terms and booking.is_ahead and not booking.is_due:
+        due_at = timestamp(max(booking.terms.spec.due_at, 0))
+        return Verdict(False, "NotYetDue", f"Nothing is held until {due_at}")
     if not missing and (fresh := [slot for slot in slots if not slot.secured]):
         message = f"{len(fresh)} slot(s) wait for a kubelet to admit their placeholders"
         return Verdict(False, "WaitingForRoom", _trouble(book, fresh) or message)
@@ -151,7 +163,17 @@ def _ready(
         return Verdict(False, reason, f"{what}. A slot that is unused is moved. {why}".strip())
     if trouble := _trouble(book, slots):
         return Verdict(False, "PlaceholderMissing", trouble)
+    if booking.is_ahead:
+        return Verdict(False, _BOOKED, f"The room is booked from {booking.terms.spec.starts_at}")
     return Verdict(True, "Available", "The room is held for its owners")
+
+
+def _secured(booking: Booking, scheduled: Verdict | None, ready: Verdict | None) -> Verdict:
+    if ready and (ready.holds or ready.reason == _BOOKED):
+        return Verdict(True, "Secured", "The room is certain to be there")
+    why = ready or scheduled or Verdict(False, "Pending", "It is waiting for its turn")
+    is_settled = why.reason in ("WaitingForRoom", "Pending") or not booking.is_at_risk
+    return why._replace(holds=False, reason=why.reason if is_settled else "AtRisk")
 
 
 def _trouble(book: Reservations, slots: list[Slot]) -> str:

@@ -72,6 +72,7 @@ class Terms(NamedTuple):
             taints=tuple(Taint(each.key, each.effect, each.value) for each in spec.taints),
             unschedulable=spec.unschedulable,
             order=_order(meta),
+            last_resort=spec.refill,
             restricted=_restricted(spec, template, spec.restricted_resources or chosen),
             only_its_devices=spec.allocate_policy == "Restricted"
             and bool(template.stand_in.device_claims),

@@ -49,7 +49,7 @@ class Clearing:
         """`copies` like it are still to be placed, so room for more than one is worth more."""
         best: _Option | None = None
         settled = 0
-        freeable = self._ledger.nodes.used_below(self._toll.ceiling)
+        freeable = self._toll.freeable()
         attempt = Attempt(self._ledger, pod, self._profile, View(self._ledger, pod, freeable))
         needs = attempt.checked_requests()
         for rows in self._candidates(attempt, needs, freeable):

@@ -29,7 +29,7 @@ def plan_room(ledger: Ledger, request: Request, new_toll: Callable[[], Toll]) ->
     if not ledger.nodes.count:
         return None
     request = replace(request, put=None)
-    packer = Packer(ledger, request, ledger.nodes.used_below(new_toll().ceiling))
+    packer = Packer(ledger, request, new_toll().freeable())
     # Begin where most of the room is free already.
     domains = packer.layout().fitting(request.need, emptiest=Packer(ledger, request).free_copies())
     best: RoomPlan | None = None

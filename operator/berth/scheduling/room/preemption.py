@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from berth.api.config import PreemptionSettings
@@ -14,12 +15,13 @@ from berth.ledger.ledger import Ledger, Placement
 from berth.scheduling.plan import Eviction
 from berth.scheduling.room.planning import fit_again, plan_room
 from berth.scheduling.room.promises import Kind, Promise, Promises
-from berth.scheduling.room.tolls import Band, Evicting
+from berth.scheduling.room.tolls import Band, Evicting, Reclaiming
 from berth.scheduling.units import Need
 
 #: How often a preemptor that waits for its victims looks whether room has come free elsewhere.
 _LOOK_AROUND_EVERY = 5.0
 _BIND_TIME = 0.5
+RECLAIMED = "an owner needs the room that it borrowed"
 
 
 class Gangs(Protocol):
@@ -52,6 +54,22 @@ class Preemption:
     ) -> None:
         self._ledger, self._promises = ledger, promises
         self._gangs, self._waits, self._settings = gangs, waits, settings
+
+    def reclaim(self, key: str, need: Need, now: float) -> Promise | None:
+        """An owner takes its room back from borrowers, even if it may not preempt."""
+        ledger, holds, members = self._ledger, self._ledger.holds, need.request.members
+        if ledger.nodes.borrowed.is_empty or members[0].stands_in:
+            return None
+        owned = frozenset().union(*map(holds.owned_by, members))
+        nodes = {
+            hold.node for hold in map(holds.at, holds.rows_for(owned)) if hold.lends and hold.open
+        }
+        toll = partial(Reclaiming, ledger, self._promises, self._gangs.bands(), nodes, now)
+        if plan := plan_room(ledger, need.request, toll) if nodes else None:
+            return Promise(
+                key, need.priority, Kind.PREEMPTION, plan.places, plan.victims, reclaims=True
+            )
+        return None
 
     def plan(self, key: str, need: Need, now: float) -> Promise | None:
         """Room that is only kept for those of a lower priority gives way even to a unit that may
@@ -122,7 +140,9 @@ class Preemption:
         victims, promise.victims = promise.victims, []
         self._promises.doom(victims, now)
         nodes = frozenset(place.node for place in members)
-        return Eviction(victims, need.request.profile.name, need.preemptor, nodes)
+        return Eviction(
+            victims, need.request.profile.name, need.preemptor, nodes, RECLAIMED * promise.reclaims
+        )
 
     def worth_trying_again_at(self, need: Need, now: float) -> float:
         """After finding no victims: soon, if pods that could be some are just being bound."""

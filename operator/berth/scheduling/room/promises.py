@@ -42,6 +42,8 @@ class Promise:
     victims: list[Pod] = field(default_factory=list)
     #: The pod that stood as its reservation, if that is whose room it takes.
     standing: Pod | None = None
+    #: Its victims are borrowers of its own room.
+    reclaims: bool = False
     #: Whether a turn has already found nobody left in its way.
     was_ripe: bool = False
     #: Of a claim: the least that has been short so far, and since when.

@@ -9,13 +9,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from berth.api.config import StarvationSettings
-from berth.api.pod import Pod
+from berth.api.pod import ON_REQUEST, Pod
 from berth.api.quantity import total_of
 from berth.ledger.ledger import Ledger
 from berth.scheduling.queue import Queue
+from berth.scheduling.room.lodgers import in_the_way
 from berth.scheduling.room.planning import fit_again, plan_room
 from berth.scheduling.room.promises import Kind, Promise, Promises
-from berth.scheduling.room.tolls import Waiting, ends_at
+from berth.scheduling.room.tolls import Waiting
 from berth.scheduling.units import Need
 
 # However short `starvation.after` is, a hopeless claim is not planned more often than this.
@@ -113,12 +114,26 @@ class Starvation:
     def gives_up_at(self, claim: Promise) -> float:
         return claim.progress_at + self._settings.give_up_after
 
-    def open_to(self, pod: Pod, now: float) -> list[Promise]:
+    def open_to(self, pod: Pod) -> list[Promise]:
         """The claims whose room the pod may fill, because it will be gone before they can start."""
-        if pod.lifetime is None:
-            return []
         claims = self._promises.claims.values()
-        return [each for each in claims if now + pod.lifetime <= each.complete_at < math.inf]
+        end = self._ledger.timetable.end_of(pod) if claims else math.inf
+        return [each for each in claims if end <= each.complete_at < math.inf]
+
+    def overstayers(self, claim: Promise, now: float) -> list[Pod]:
+        """Those that were let into its room, and are still in its way when their time is up."""
+        if now < claim.complete_at:
+            return []
+        with self._ledger.trial():
+            for place in claim.places.values():
+                self._ledger.set_pod(*place)
+            nodes = sorted({place.node for place in claim.places.values()})
+            return in_the_way(
+                self._ledger,
+                self._promises,
+                nodes,
+                lambda pod, _: ON_REQUEST < pod.leaves_by <= now,
+            )
 
     def _wait(self, key: str, now: float) -> _Wait:
         return self._waits.setdefault(key, _Wait(now, now + self._settings.after))
@@ -131,7 +146,9 @@ class Starvation:
             self._queue.nudge(self._first_in_line())
 
     def _toll(self, need: Need, now: float) -> Waiting:
-        return Waiting(need.priority + 1, now + self._settings.give_up_after, need.group)
+        return Waiting(
+            self._ledger, need.priority + 1, now + self._settings.give_up_after, need.group
+        )
 
     def _share(self, pods: Iterable[Pod]) -> float:
         allocatable = self._ledger.nodes.allocatable
@@ -147,10 +164,13 @@ class Starvation:
 
     def _closes_at(self, node: str, gap: dict[str, int]) -> float:
         moment = 0.0
-        running = (each.pod for each in self._ledger.pods_on(node) if each.pod.is_bound)
-        for pod in sorted(running, key=ends_at):
+        leaves_by = self._ledger.timetable.leaves_by
+        running = (each for each in self._ledger.pods_on(node) if each.pod.is_bound)
+        # A borrower leaves when an owner asks, and a claim is no owner.
+        ends = [(leaves_by(each) or math.inf, each.pod) for each in running]
+        for end, pod in sorted(ends, key=lambda each: each[0]):
             if all(amount <= 0 for amount in gap.values()):
                 break
-            moment = ends_at(pod)
+            moment = end
             gap = {name: amount - pod.requests.get(name, 0) for name, amount in gap.items()}
         return moment if all(amount <= 0 for amount in gap.values()) else math.inf

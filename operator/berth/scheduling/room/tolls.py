@@ -1,13 +1,15 @@
 """Which pods may be removed from a unit's way, and what removing them costs. Lower is better."""
 
 import math
+import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from berth.api.pod import Pod
+from berth.api.pod import ON_REQUEST, Pod
 from berth.api.pod_group import GroupKey, group_of
 from berth.ledger.ledger import Ledger
+from berth.ledger.view import ExtraRoom
 from berth.scheduling.room.budgets import Budgets
 from berth.scheduling.room.promises import Promises
 
@@ -31,6 +33,9 @@ class Toll(Protocol):
 
     #: Only pods below this priority may be removed.
     ceiling: int
+
+    def freeable(self) -> ExtraRoom:
+        """At most what the pods that may be removed have, on each node."""
 
     def is_leaving(self, pod: Pod) -> bool:
         """Whether it is going anyway, and so costs nothing."""
@@ -74,6 +79,9 @@ class Evicting:
         if ledger.catalog.budgets:  # A budget's status does not show these yet.
             chosen = filter(None, map(ledger.placements.get, promises.doomed))
             self._budgets.spend(each.pod for each in chosen if not each.pod.terminating)
+
+    def freeable(self) -> ExtraRoom:
+        return self._ledger.nodes.used_below(self.ceiling)
 
     def is_leaving(self, pod: Pod) -> bool:
         until = self._promises.awaited_until(pod)
@@ -136,23 +144,42 @@ class Evicting:
         return self._now if pod.started_at is None else pod.started_at
 
 
-def ends_at(pod: Pod) -> float:
-    """The latest that a bound pod can keep its room; infinity if there is no telling."""
-    if pod.deleted_at is not None:
-        return pod.deleted_at
-    return (
-        math.inf
-        if pod.lifetime is None or pod.started_at is None
-        else pod.started_at + pod.lifetime
-    )
+class Reclaiming(Evicting):
+    """The toll of taking back lent room. Borrowers go whatever their priority, and nobody else."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        promises: Promises,
+        band_of: Callable[[Pod], Band | None],
+        nodes: Container[str],
+        now: float,
+    ) -> None:
+        super().__init__(
+            ledger, promises, band_of, sys.maxsize, now, may_evict=True, own_group=None
+        )
+        self._nodes = nodes
+
+    def freeable(self) -> ExtraRoom:
+        return lambda name: self._ledger.nodes.borrowed[name].astype(float)
+
+    def may_remove(self, pod: Pod) -> bool:
+        is_borrower = pod.leaves_by == ON_REQUEST and pod.node_name in self._nodes
+        return is_borrower and super().may_remove(pod)
 
 
 class Waiting:
     """The toll of waiting for pods to end by themselves. Nodes nearest to ready are cheapest."""
 
-    def __init__(self, ceiling: int, horizon: float, own_group: GroupKey | None) -> None:
+    def __init__(
+        self, ledger: Ledger, ceiling: int, horizon: float, own_group: GroupKey | None
+    ) -> None:
         """An end after `horizon` is no better than an unknown one."""
         self.ceiling, self._horizon, self._own_group = ceiling, horizon, own_group
+        self._ledger, self._end_of = ledger, ledger.timetable.end_of
+
+    def freeable(self) -> ExtraRoom:
+        return self._ledger.nodes.used_below(self.ceiling)
 
     def is_leaving(self, pod: Pod) -> bool:
         return False
@@ -163,7 +190,7 @@ class Waiting:
         return pod.priority < self.ceiling and not pod.is_fixture and not is_kin
 
     def in_order_of_mercy(self, pods: list[Pod], size: Callable[[Pod], float]) -> list[Pod]:
-        return sorted(pods, key=lambda pod: (-ends_at(pod), size(pod)))
+        return sorted(pods, key=lambda pod: (-self._end_of(pod), size(pod)))
 
     def whole(self, pods: list[Pod]) -> list[Pod]:
         return pods
@@ -172,7 +199,7 @@ class Waiting:
         return set()
 
     def cost(self, pods: Sequence[Pod]) -> Cost:
-        return 0, min(max(map(ends_at, pods), default=0), self._horizon), len(pods), 0
+        return 0, min(max(map(self._end_of, pods), default=0), self._horizon), len(pods), 0
 
     def take(self, pods: Sequence[Pod]) -> None:
         pass

@@ -1,0 +1,84 @@
+"""Which moves would leave whole nodes empty, and how the nodes would look afterwards."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from berth.api.meta import GROUP, VERSION
+from berth.api.pod import Pod
+from berth.api.quantity import total_of
+from berth.errors import BerthError
+from berth.ledger.ledger import Ledger
+from berth.planning.selecting import parse_selector
+from berth.planning.wording import in_natural_order
+from berth.scheduling.cluster import Cluster
+from berth.scheduling.movements.mobility import Mobility
+from berth.scheduling.moves.consolidation import consolidate
+from berth.scheduling.moves.relocation import named
+from berth.scheduling.moves.rules import Move, run
+
+
+class NodeChange(NamedTuple):
+    name: str
+    #: The share that is taken of its most used resource.
+    before: float
+    after: float
+    is_freed: bool
+
+
+class Defragmentation(NamedTuple):
+    moves: list[Move]
+    #: Those that gain or lose a pod, the freed ones first.
+    nodes: list[NodeChange]
+
+    def movement(self, max_parallel: int, ttl: str) -> dict[str, Any]:
+        pods = [{"namespace": p.namespace, "name": p.name, "toNode": to} for p, to, _ in self.moves]
+        spec = {"pods": pods, "maxParallel": max_parallel, "ttl": ttl}
+        return {
+            "apiVersion": f"{GROUP}/{VERSION}",
+            "kind": "Movement",
+            "metadata": {"generateName": "defrag-"},
+            "spec": spec | {"schedulerName": self.moves[0].pod.scheduler_name},
+        }
+
+
+def defragment(
+    cluster: Cluster, selector: str = "", max_moves: int | None = None
+) -> Defragmentation:
+    ledger, wanted = cluster.ledger, parse_selector(selector)
+    chosen = [node.name for node in ledger.nodes.records if node and wanted.matches(node.labels)]
+    if selector and not chosen:
+        raise BerthError(f"no node matches {selector}")
+    search = consolidate(
+        ledger,
+        Mobility(cluster),
+        stays=lambda pod: pod.is_fixture,
+        within=named(ledger.nodes, chosen),
+        max_moves=max_moves,
+    )
+    moves = run(search)
+    goes_to = {move.pod.uid: move.to for move in moves}
+    after: dict[str, list[Pod]] = {}
+    for name in {*goes_to.values(), *(move.pod.node_name for move in moves)}:
+        after[name] = [each.pod for each in ledger.pods_on(name) if each.pod.uid not in goes_to]
+    for move in moves:
+        after[move.to].append(move.pod)
+    changes = (
+        NodeChange(
+            name,
+            _fullness(ledger, name, (each.pod for each in ledger.pods_on(name))),
+            _fullness(ledger, name, pods),
+            is_freed=all(pod.is_fixture for pod in pods),
+        )
+        for name, pods in after.items()
+    )
+    return Defragmentation(
+        moves, sorted(changes, key=lambda c: (not c.is_freed, in_natural_order(c.name)))
+    )
+
+
+def _fullness(ledger: Ledger, node: str, pods: Iterable[Pod]) -> float:
+    room, used = (
+        ledger.nodes.at(ledger.nodes.row_of[node]).allocatable,
+        total_of(p.requests for p in pods),
+    )
+    return min(max((n / room[name] for name, n in used.items() if name in room), default=0), 1)

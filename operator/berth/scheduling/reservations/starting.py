@@ -1,0 +1,62 @@
+"""A Reservation that is booked ahead: when it is placed, when it stops lending, and its start."""
+
+from dataclasses import replace
+
+from berth.api.pod import ON_REQUEST, Pod
+from berth.ledger.timetable import PRESENT
+from berth.scheduling.reservations.book import Reservations
+from berth.scheduling.reservations.booking import Booking
+from berth.scheduling.room.lodgers import in_the_way
+
+# How often it looks whether the room is clear, and how long past the grace period it waits.
+_RECHECK, _PATIENCE = 0.1, 30.0
+
+
+def approach_start(book: Reservations, booking: Booking, now: float) -> float | None:
+    """Return when to look again, if ever."""
+    assert booking.terms is not None
+    spec, notice = booking.terms.spec, book.settings.borrower_grace
+    if spec.start is None:
+        return None
+    before = (booking.is_due, booking.is_imminent, booking.has_started)
+    booking.is_due, booking.is_imminent = now >= spec.due_at, now >= spec.start - notice
+    if booking.is_imminent and not booking.has_started:
+        _clear_room(book, booking, spec.start, now)
+    if before != (booking.is_due, booking.is_imminent, booking.has_started):
+        book.resync(booking)
+    if booking.has_started:
+        return None
+    moments = (spec.due_at, spec.start - notice, spec.start)
+    return now + _RECHECK if booking.is_imminent else min(at for at in moments if at > now)
+
+
+def _clear_room(book: Reservations, booking: Booking, start: float, now: float) -> None:
+    """Borrowers are told in time to be gone at the start. Others have until then."""
+    assert booking.terms is not None
+    ledger, notice = book.ledger, book.settings.borrower_grace
+    slots, lends = booking.held(), booking.terms.spec.lend
+    nodes = {slot.node for slot in slots if slot.node}
+
+    def may_go(pod: Pod, leaves_by: float) -> bool:
+        if leaves_by == ON_REQUEST:
+            return now >= start - min(pod.grace_period, notice)
+        return leaves_by <= start <= now
+
+    with ledger.trial():
+        for hold in filter(None, (ledger.holds.get(slot.key) for slot in slots)):
+            ledger.set_hold(replace(hold, start=PRESENT, lends=lends))
+        crowded = {node for node in nodes if ledger.timetable.shortage(node)}
+        if now < start:  # A booking that ends by then is in nobody's way.
+            others = [
+                ledger.holds.get(key) for node in crowded for key in ledger.holds.keys_on(node)
+            ]
+            for hold in (each for each in others if each and each.end <= start):
+                ledger.remove_hold(hold.key)
+        victims = in_the_way(ledger, book.promises, sorted(crowded), may_go)
+    if victims:
+        book.send_away(victims, booking, now)
+    if now >= start + notice + _PATIENCE:
+        for slot in (each for each in slots if each.node in crowded):
+            book.lose(booking, slot)
+        crowded.clear()
+    booking.has_started = now >= start and not crowded
