@@ -14,15 +14,17 @@ from berth.documents import MIB, name_of, objects_in, parse_documents, read_docu
 from berth.errors import BerthError
 from berth.planning.explaining import Explanation, explain
 from berth.planning.fork import Fork
-from berth.planning.reports import Outcome, Report
+from berth.planning.reports import Move, Obstacle, Outcome, Report
 from berth.planning.saving import FORMAT_VERSION, Header, as_document
 from berth.planning.snapshot import Snapshot
-from berth.planning.sources import CONFIG, LEASES, collection_of
+from berth.planning.sources import CONFIG, LEASES, NODES, collection_of
 
 __all__ = [
     "BerthError",
     "Explanation",
     "Fork",
+    "Move",
+    "Obstacle",
     "Outcome",
     "Report",
     "Snapshot",
@@ -59,7 +61,7 @@ def load(file: File, *, config: File | None = None) -> Snapshot:
                 passed_over[f"{manifest['apiVersion']} {manifest['kind']}"] = None
     except ValueError as error:
         raise BerthError(f"{name}: {describe(error)}") from error
-    if "/api/v1/nodes" not in snapshot.kinds and not any(
+    if NODES.path not in snapshot.kinds and not any(
         each["kind"] == "Snapshot" for each in documents
     ):
         raise BerthError(f"{name} holds no Nodes; make it with berth snapshot")

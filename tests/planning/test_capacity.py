@@ -183,7 +183,7 @@ def test_taking_nodes_away_moves_their_pods_and_slots_if_it_can(ask):
     result = ask.about(scene).run(*flags)
     moves = {each["name"]: each["toNode"] for each in json.loads(result.stdout)["displaced"]}
     assert (result.exit_code, moves) == (3, {"r": "n", "a": "n", "b": None})
-    assert json.loads(ask.run(*flags, "--like=n").stdout)["addedNodes"] == 1
+    assert json.loads(ask.run(*flags, "--like=old").stdout)["addedNodes"] == 1
 
 
 def test_a_kube_scheduler_config_is_followed_as_far_as_it_can_be(ask):

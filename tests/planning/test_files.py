@@ -44,6 +44,7 @@ def test_files_as_people_save_them(ask, content):
         (yaml.safe_dump(make.reservation("r", 1, replica=2)), "replica: there is no such field"),
         (yaml.safe_dump(make.pod_group("g", 2)), "give its pods too"),
         (yaml.safe_dump(make.namespace("x")), "nothing to place in Namespace"),
+        (yaml.safe_dump_all([POD, make.limit_range(max={"cpu": "x"})]), "LimitRange limits: 'x'"),
         ("", "nothing to place in an empty file"),
         ("hello", "not a Kubernetes object"),
         ("a: [", "line 2: not valid YAML"),

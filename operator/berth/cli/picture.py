@@ -21,7 +21,7 @@ class Picture:
     def __init__(self, console: Console) -> None:
         self._width = console.width
         is_fancy = console.is_terminal and not console.options.ascii_only
-        self._marks, self._cut = ("█▒·", "…") if is_fancy else ("#+.", "...")
+        self._marks, self._cut = ("■□·", "…") if is_fancy else ("#+.", "...")
 
     def of(self, overview: Overview) -> RenderableType:
         return Group(*self._parts(overview))

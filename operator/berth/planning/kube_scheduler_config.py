@@ -81,6 +81,7 @@ def _plugins(profile: _Profile) -> tuple[dict[str, PluginSettings], list[str]]:
     points, names = profile.plugins or {}, [name for name in _KNOWN if name not in _BERTHS_OWN]
     mentioned = [p.name for each in points.values() for p in each.enabled + each.disabled]
     mentioned += (each.name for each in profile.plugin_config)
+    switched_off = {plugin.name for each in points.values() for plugin in each.disabled}
     unknown = sorted(set(mentioned) - {*names, *_PLUMBING, "*"})
     ignored = [f"the plugin {name}" for name in unknown]
 
@@ -109,5 +110,6 @@ def _plugins(profile: _Profile) -> tuple[dict[str, PluginSettings], list[str]]:
     # In kube-scheduler, the spreading of a workload's pods is a part of this plugin's score.
     spread = settings["PodTopologySpread"]
     settings["DefaultSpread"] = PluginSettings(enabled=spread.enabled, weight=spread.weight)
+    ignored += (f"switching off {name}" for name in sorted(_PLUMBING) if name in switched_off)
     ignored += (f"{e.name}'s args" for e in profile.plugin_config if e.name in _PLUMBING and e.args)
     return settings, ignored

@@ -196,7 +196,9 @@ def _pod(written: Any, path: str) -> PodManifest:
     pod = checked_pod({key: value for key, value in written.items() if key != "status"}, path)
     if not pod.spec.containers:
         raise ValueError(f"{path}spec.containers: a pod needs at least one")
-    admit(pod, Admission())  # It reads every quantity.
+    admit(pod, Admission())  # It reads the quantities of containers.
+    for ephemeral in filter(None, (each.ephemeral for each in pod.spec.volumes)):
+        parse_each(ephemeral.volume_claim_template.spec.resources.requests)
     return pod
 
 

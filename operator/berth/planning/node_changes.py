@@ -21,7 +21,7 @@ from berth.planning.births import profile_for
 from berth.planning.reports import Move, Obstacle
 from berth.planning.selecting import parse_selector
 from berth.planning.snapshot import Snapshot
-from berth.planning.sources import PODS
+from berth.planning.sources import NODES, PODS
 from berth.plugins.protocols import Check, Plugin
 from berth.scheduling.attempt import Spot
 from berth.scheduling.cluster import Cluster
@@ -86,7 +86,8 @@ def add_nodes(ledger: Ledger, snapshot: Snapshot, count: int, like: str) -> list
 def remove_nodes(cluster: Cluster, snapshot: Snapshot, selector: str) -> list[Move]:
     """Their slots and then their pods are placed again, the important and the large first."""
     ledger, chosen = cluster.ledger, parse_selector(selector)
-    nodes = filter(None, ledger.nodes.records)
+    # An added node has the labels of its model, but is meant to stay.
+    nodes = filter(None, (ledger.nodes.get(name) for _, name in snapshot.records[NODES]))
     names = [each.name for each in nodes if chosen.matches(each.labels) or each.name == selector]
     if not names:
         raise BerthError(f"no node matches {selector}; give a label selector or a node's name")

@@ -3,10 +3,16 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
+from berth.api.admission import LimitRange, ResourceQuota, RuntimeClass
 from berth.api.config import Config
 from berth.api.meta import parse_timestamp
+from berth.api.pod_manifest import Quantities
+from berth.api.quantity import parse_each
+from berth.api.reservation import ReservationManifest
+from berth.api.storage import PersistentVolume, VolumeClaim
 from berth.api.wire import adapter, describe, without_nulls
 from berth.errors import BerthError
 from berth.planning.selecting import has_fields, parse_selector
@@ -70,6 +76,12 @@ class Snapshot:
     def _keep(self, source: Source, manifest: dict[str, Any]) -> None:
         try:
             record = _read(source.model, manifest)
+            for quantities in _parsed_later(record):
+                parse_each(quantities)
+            if isinstance(record, ReservationManifest):
+                template = record.spec.get("template", {})
+                if not (isinstance(template, dict) and isinstance(template.get("spec", {}), dict)):
+                    raise ValueError("spec.template: must be a pod template")
         except ValueError as error:
             name = manifest["metadata"]["name"]
             raise ValueError(f"{manifest['kind']} {name}: {describe(error)}") from error
@@ -127,6 +139,25 @@ class Snapshot:
             with suppress(BerthError):  # It is some other program's Lease.
                 config = config.serving([*(each.scheduler_name for each in config.profiles), name])
         return config
+
+
+def _parsed_later(record: Any) -> list[Quantities]:
+    """The engine trusts the API server to have checked these. A file may have been edited."""
+    match record:
+        case LimitRange():
+            parts = attrgetter(
+                "default", "default_request", "max", "min", "max_limit_request_ratio"
+            )
+            return [part for item in record.spec.limits or () for part in parts(item)]
+        case ResourceQuota():
+            return [record.spec.hard, record.status.used]
+        case RuntimeClass():
+            return [record.overhead.pod_fixed]
+        case VolumeClaim():
+            return [record.spec.resources.requests]
+        case PersistentVolume():
+            return [record.spec.capacity]
+    return []
 
 
 def _read(model: type[Any], manifest: dict[str, Any]) -> Any:

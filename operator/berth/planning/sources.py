@@ -8,6 +8,7 @@ from pydantic import Field
 
 from berth.api.config import Config
 from berth.api.meta import SYSTEM_NAMESPACE, Metadata
+from berth.api.node import NodeManifest
 from berth.api.pod import UNFINISHED
 from berth.api.pod_manifest import PodCondition, PodManifest
 from berth.api.wire import wire
@@ -89,6 +90,7 @@ class Workload:
     status: _WorkloadStatus = _NO_STATUS
 
 
+NODES = Source("/api/v1/nodes", NodeManifest)
 PODS = Source("/api/v1/pods", PodManifest, UNFINISHED)
 LEASES = Source(f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM_NAMESPACE}/leases", Lease)
 CONFIG = Source(
