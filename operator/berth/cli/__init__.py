@@ -2,7 +2,7 @@
 
 import typer
 
-from berth.cli import capacity, cleanup, explain, manifests, run, sandbox, snapshot, status
+from berth.cli import capacity, cleanup, defrag, explain, manifests, run, sandbox, snapshot, status
 from berth.cli.failures import reporting_failures
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for command in (
     explain.explain,
     capacity.capacity,
     capacity.genpod,
+    defrag.defrag,
     snapshot.snapshot,
     cleanup.cleanup,
 ):
