@@ -92,8 +92,8 @@ class Replay(Scene):
                     self.delete("Pod", name)
                     if name in self._since:
                         self.owner_waits.append(moment - self._since.pop(name))
-                    if state == "evicted":
-                        self.settle(max(moment - self.now, 0))
+                if state == "evicted":
+                    self.settle(max(moment - self.now, 0))
             self.settle(stop - self.now)
 
     def write(self, bind):

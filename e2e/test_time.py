@@ -19,11 +19,14 @@ BORROW = {"berth.dev/borrow": "true"}
 def test_64_gpus_are_booked_used_meanwhile_and_kept_through_a_restart_of_the_gang(cluster):
     cluster.api.create_all([make.node(f"n{n}", room={GPU: 8}) for n in range(8)])
     booking = yaml.safe_load((EXAMPLES / "booking/booking.yaml").read_text())
-    booking["spec"]["startsAt"] = timestamp(time.time() + 20)
+    start = int(time.time()) + 20
+    booking["spec"]["startsAt"] = timestamp(start)
     cluster.apply(booking)
     assert cluster.reservation("training", "NotStarted")["phase"] == "Waiting"
     cluster.kubectl("wait", "--for=condition=Secured", "reservation/training")
-    cluster.kubectl("apply", "-f", EXAMPLES / "booking/short-job.yaml")
+    short = yaml.safe_load((EXAMPLES / "booking/short-job.yaml").read_text())
+    short["spec"]["activeDeadlineSeconds"] = int(start - time.time()) - 5
+    cluster.apply(short)
     eventually(lambda: len(cluster.bound("short")) == 8)
     cluster.apply(make.pod("endless", requests={GPU: 1}))
     cluster.kubectl("apply", "-f", EXAMPLES / "booking/training.yaml")
@@ -31,9 +34,7 @@ def test_64_gpus_are_booked_used_meanwhile_and_kept_through_a_restart_of_the_gan
     cluster.gang("training", "Scheduled")
     first = {name: pod for name, pod in cluster.pods().items() if name.startswith("training")}
     bound_at = (condition(pod, "PodScheduled")["lastTransitionTime"] for pod in first.values())
-    delays = [
-        parse_timestamp(each) - parse_timestamp(booking["spec"]["startsAt"]) for each in bound_at
-    ]
+    delays = [parse_timestamp(each) - start for each in bound_at]
     assert 0 <= min(delays) <= max(delays) < 10
 
     cluster.kubectl("delete", "pod", *first)

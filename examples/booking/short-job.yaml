@@ -3,7 +3,7 @@ apiVersion: batch/v1
 kind: Job
 metadata: {name: short}
 spec:
-  activeDeadlineSeconds: 4
+  activeDeadlineSeconds: 3600
   parallelism: 8
   template:
     spec:

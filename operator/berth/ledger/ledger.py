@@ -185,6 +185,11 @@ class Ledger:
         for uid in self.devices.ended - self.devices.departed:
             self._change(self.devices.set_departed, uid, None, True)
 
+    def note_new_ends(self, node: str) -> None:
+        """Call when pods there may end at other times than they seemed to."""
+        self.nodes.use_changed(self.nodes.row_of[node])
+        self.timetable.refresh(node)
+
     def note_news(self) -> None:
         """Call after changing an object in `storage` or `devices`."""
         self.version = next(self._versions)
@@ -232,8 +237,7 @@ class Ledger:
                 self.confirmations += 1
                 self.touched.add(placement.node)
             if placement.pod.lifetime or placement.node in self.timetable.shared:
-                self.nodes.use_changed(self.nodes.row_of[placement.node])  # Its end may have moved.
-                self.timetable.refresh(placement.node)
+                self.note_new_ends(placement.node)
             return
         self.version = next(self._versions)
         if previous:

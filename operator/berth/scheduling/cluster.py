@@ -116,8 +116,15 @@ class Cluster:
             self.reservations.admission_changed(name)
 
     def set_controller(self, key: ControllerKey, controller: Controller | None) -> None:
+        before = self.ledger.catalog.controllers.get(key)
         if self.workloads.set_controller(key, controller) and self.reservations.matches_controllers:
             self.queue.wake(Change.HOLD_OPENED)
+        if controller and controller.deadline != (before.deadline if before else math.inf):
+            for node in {pod.node_name for pod in self.workloads.running(controller.uid)}:
+                self.ledger.note_new_ends(node)
+                self.reservations.touch(list(self.ledger.holds.keys_on(node)))
+            if self.ledger.timetable.shared or self.promises.claims:
+                self.surprise(Change.HOLD_OPENED)  # Its pods may turn out to end in time.
 
     def set_pod(self, pod: Pod) -> None:
         """Any scheduler's pod, unless it has finished."""

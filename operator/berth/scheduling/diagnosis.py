@@ -36,14 +36,16 @@ class Diagnosis(NamedTuple):
     nominated: str = ""
     #: The node on which room is being held for the pod, because it is starving.
     claimed: str = ""
+    has_device_claims: bool = False
 
     @property
     def message(self) -> str:
         claim = self.claimed and f"{_CLAIM}{self.claimed}."
         # The first words are those of kube-scheduler's other post-filter plugin.
-        preemption = (
-            self.preemption and f"no new claims to deallocate, preemption: {self.preemption}"
+        devices = (
+            "still not schedulable" if self.has_device_claims else "no new claims to deallocate"
         )
+        preemption = self.preemption and f"{devices}, preemption: {self.preemption}"
         return " ".join(filter(None, (self.summary, self.reservations, claim or preemption)))
 
 
@@ -128,6 +130,7 @@ def diagnose(attempt: Attempt, within: Mask | None = None, *, filled: bool = Fal
         own.tally("reserved slots can be used") if own and not own.unblamed.any() else "",
         blame.wakes_on | Change.HOLD_OPENED | (own.wakes_on if own else Change.NOTHING),
         causes=tuple(sorted({reason for _, reason, _ in blame.details})),
+        has_device_claims=bool(attempt.pod.device_claims),
     )
 
 
