@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from berth.api.meta import timestamp
 from berth.snapshots import Fork, load
 from e2e.differential.generator import NAMESPACES, Generator
 from tests import builders as make
@@ -103,6 +104,44 @@ def test_admission_has_its_say(ask, setting, pod, count, reason):
     status = ask.about(*TWO, setting).report(make.pod("p", **pod))["status"]
     assert status["replicas"] == count
     assert reason in status["failReason"]["failMessage"]
+
+
+def test_booked_room_serves_those_that_end_in_time_and_its_owners_from_its_start(ask):
+    scene = Scene(*TWO)
+    ahead = {"startsAt": timestamp(scene.now + 7200), "ttl": "1h"}
+    ask.about(scene.add(make.reservation("r", 3, **ahead)).settle())
+    stranger, owner = make.pod("p", 1), make.pod("p", 3, labels={"app": "web"})
+    assert (ask.count(stranger), ask.count(make.pod("p", 1, activeDeadlineSeconds=60))) == (5, 8)
+    assert (ask.count(owner), ask.count(owner, "--at=+150m")) == (1, 2)
+    assert ask.count(stranger, f"--at={timestamp(scene.now + 4 * 3600)}") == 8
+    for wrong in ("2001-01-01T00:00:00Z", "2999-01-01", "soon"):
+        assert ask.capacity(stranger, f"--at={wrong}").exit_code == 2
+    job = make.job("j", 8, 1)
+    assert not ask.report([job])["fits"]
+    job["spec"]["activeDeadlineSeconds"] = 600
+    assert ask.report([job])["fits"]
+    later = ahead | {"startsAt": timestamp(scene.now + 4 * 3600)}
+    assert not ask.report([make.reservation("clash", 4, replicas=2, **ahead)])["fits"]
+    assert ask.report([make.reservation("after", 4, replicas=2, **later)])["fits"]
+
+
+def test_a_booking_that_would_find_no_room_is_remarked_on(ask):
+    scene = Scene(*TWO)
+    booking = make.reservation("r", 5, startsAt=timestamp(scene.now + 7200), leadTime="1h")
+    result = ask.about(scene.add(booking).settle()).capacity(make.pod("p", 1), "--at=+90m")
+    assert (result.stdout, "default/r is due by then" in result.stderr) == ("8\n", True)
+
+
+def test_borrowers_count_lent_room_and_owners_take_it_back(ask):
+    scene = Scene(*TWO, make.reservation("r", 3, lend=True)).settle()
+    borrow = {"labels": {"berth.dev/borrow": "true"}}
+    assert ask.about(scene).count(make.pod("p", 1)) == 5
+    assert ask.report(make.gang("g", 8, 1, **borrow))["fits"]
+    count = ask.count(make.pod("p", 1, **borrow))
+    scene.add(*(make.pod(f"b{n}", 1, **borrow) for n in range(10))).settle()
+    assert len(scene.bound("b")) == count == 8
+    status = ask.about(scene).report(make.pod("p", 3, labels={"app": "web"}))["status"]
+    assert (status["replicas"], len(status["evictions"])) == (1, 3)
 
 
 def test_each_copy_gets_its_own_devices_and_new_nodes_have_some(ask):

@@ -1,5 +1,6 @@
 import json
 
+from berth.api.meta import timestamp
 from tests import builders as make
 from tests.scene import Scene
 
@@ -17,6 +18,23 @@ def test_room_is_used_held_or_free(ask):
     picture = ask.run("status").stdout
     assert "1/1  ##++++++++  25%      1h29m" in picture
     assert "PodGroup default/g  3 pods" in picture
+
+
+def test_bookings_are_on_a_time_line_and_do_not_wait_before_they_are_due(ask):
+    scene = Scene(make.node("n", 4))
+    soon, late = (timestamp(scene.now + 3600 * hours) for hours in (2, 6))
+    scene.add(
+        make.reservation("soon", 3, startsAt=soon, ttl="2h"),
+        make.reservation("late", 3, startsAt=late, ttl="2h", leadTime="1h"),
+    ).settle()
+    scene.add(make.pod("short", 2, activeDeadlineSeconds=60))
+    picture = ask.about(scene.settle()).run("status").stdout
+    assert "default/soon  Secured           2h  ......++++++............" in picture
+    assert "default/late  NotYetDue         6h  ..................++++++" in picture
+    assert "Nothing waits." in picture
+    room = json.loads(ask.run("status", "-o", "json").stdout)["total"]["room"]["cpu"]
+    assert (room["used"], sum(room.values())) == (2000, 4000)
+    assert "nothing is held until" in ask.run("explain", "reservation/late").stdout
 
 
 def test_a_large_cluster_takes_one_plain_screen(ask):

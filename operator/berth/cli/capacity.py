@@ -43,6 +43,9 @@ def capacity(
         str, Option(metavar="SELECTOR", help="Take these away, and place their pods elsewhere.")
     ] = "",
     preempt: Annotated[bool, Option("--preempt", help="Evict as Berth would; say whom.")] = False,
+    at: Annotated[
+        str, Option(metavar="TIME", help="Look ahead to then: 2030-01-31T09:00:00Z, or +90m.")
+    ] = "",
     default_config: Annotated[
         Path | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration to follow.")
     ] = None,
@@ -82,7 +85,9 @@ def capacity(
         snapshot.config, ignored = with_kube_scheduler_config(snapshot.config, documents)
         if ignored:
             remark(f"--default-config: cannot honour {'; '.join(ignored)}")
-    fork = Fork(snapshot)
+    fork = Fork(snapshot, _moment(at, snapshot.taken_at) if at else None)
+    for name in fork.unmet_bookings:
+        remark(f"the booking {name} is due by then, and would find no room")
     fork.exclude_nodes(name for each in exclude_nodes or () for name in each.split(",") if name)
     found = answer(fork, Question(submission, max_limit, preempt, like, add_nodes, without_nodes))
     for warning in found.warnings:
@@ -93,6 +98,25 @@ def capacity(
         print_data(capacity_report.data(found, manifests), output)
     if not found.fits:
         raise typer.Exit(DOES_NOT_FIT)
+
+
+def _moment(text: str, now: float) -> float:
+    from berth.api.duration import parse_duration
+    from berth.api.meta import parse_timestamp
+    from berth.api.schema import Timestamp
+    from berth.api.wire import adapter
+
+    try:
+        if text.startswith("+"):
+            return now + parse_duration(text[1:])
+        moment = parse_timestamp(adapter(Timestamp).validate_python(text))
+    except ValueError as error:
+        raise BadParameter(
+            "write it as in 2030-01-31T09:00:00Z or +90m", param_hint="--at"
+        ) from error
+    if moment < now:
+        raise BadParameter("that time is past", param_hint="--at")
+    return moment
 
 
 def genpod(

@@ -32,7 +32,8 @@ def lines(found: Answer, *, verbose: bool) -> Iterator[str]:
         for outcome in report.workloads:
             yield from _outcome(outcome, most)
     outcomes = found.report.workloads if found.report else filter(None, [found.copies])
-    yield from _evictions([victim for each in outcomes for victim in each.evictions], most)
+    if found.report or question.preempt or verbose:  # Else the count stands alone.
+        yield from _evictions([victim for each in outcomes for victim in each.evictions], most)
     if question.without_nodes:
         yield from _moves(question.without_nodes, found.moves, most)
 
@@ -47,7 +48,7 @@ def data(found: Answer, manifests: list[Manifest]) -> dict[str, Any]:
         return (found.report.model_dump() if found.report else {}) | {"fits": found.fits} | extras
     pod, copies, obstacle = found.pod, found.copies, found.copies.obstacle
     assert obstacle is not None
-    if question.preempt:
+    if question.preempt or copies.evictions:
         extras["evictions"] = [each.model_dump() for each in copies.evictions]
     primary = {name: format_amount(name, pod.requests.get(name, 0)) for name in (CPU, MEMORY, _GPU)}
     requirements = {

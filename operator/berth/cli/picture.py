@@ -7,11 +7,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from berth.cli.printing import plain
-from berth.planning.overview import BY_NODE, Fragmentation, Overview, Pool, Room
+from berth.planning.overview import BY_NODE, Booked, Fragmentation, Overview, Pool, Room
 from berth.planning.wording import counted, rounded, span
 
 _MOST_POOLS, _MOST_LISTED = 16, 8
-_BAR = 10
+_BAR, _TIME_LINE = 10, 24
 #: The columns that the name and the count of nodes need, and those of each resource.
 _LEAD_WIDTH, _RESOURCE_WIDTH = 20, _BAR + 9
 _STYLES = ("cyan", "yellow", "bright_black")
@@ -40,8 +40,11 @@ class Picture:
             yield Text.assemble(plain(name), "  ", self._room(name, total.room[name]), " free")
         for each in overview.fragmentation:
             yield Group("", *_fragmentation(each))
-        if overview.reservations:
-            yield Group("", self._reservations(overview), *_more(overview.reservations))
+        if begun := [each for each in overview.reservations if each.starts_in is None]:
+            yield Group("", self._reservations(begun), *_more(begun))
+        if ahead := [each for each in overview.reservations if each.starts_in is not None]:
+            ahead.sort(key=lambda each: each.starts_in or 0)
+            yield Group("", self._time_line(ahead[:_MOST_LISTED]), *_more(ahead))
         yield ""
         yield from self._waiting(overview) if overview.waiting else [Text("Nothing waits.")]
 
@@ -82,10 +85,10 @@ class Picture:
         pieces = zip(self._marks, cells, _STYLES, strict=True)
         return Text.assemble(*((mark * count, style) for mark, count, style in pieces))
 
-    def _reservations(self, overview: Overview) -> Table:
+    def _reservations(self, begun: list[Booked]) -> Table:
         right = (Column(name, justify="right") for name in ("HELD", "USE", "TIME LEFT"))
         table = _table(Column("RESERVATION"), Column("PHASE"), *right)
-        for each in overview.reservations[:_MOST_LISTED]:
+        for each in begun[:_MOST_LISTED]:
             use = Text.assemble(self._bar(each.use, 1 - each.use, 0), f"{each.use:>5.0%}")
             table.add_row(
                 self._text(f"{each.namespace}/{each.name}", self._width - 50),
@@ -93,6 +96,30 @@ class Picture:
                 f"{each.slots_held}/{each.slots}",
                 use if each.slots_held else "",
                 "-" if each.seconds_left is None else span(each.seconds_left),
+            )
+        return table
+
+    def _time_line(self, ahead: list[Booked]) -> Table:
+        """From now until the last of them ends. One that never ends runs off the edge."""
+        horizon = max(each.seconds_left or 2 * (each.starts_in or 0) for each in ahead) or 1
+        scale = Column("NOW" + f"+{span(horizon)}".rjust(_TIME_LINE - 3))
+        table = _table(
+            Column("BOOKING"), Column("STATE"), Column("STARTS IN", justify="right"), scale
+        )
+        booked, idle = self._marks[1], self._marks[2]
+        for each in ahead:
+            first = min((each.starts_in or 0) * _TIME_LINE // horizon, _TIME_LINE - 1)
+            end = max(-(-(each.seconds_left or horizon) * _TIME_LINE // horizon), first + 1)
+            style = {"Secured": "green", "AtRisk": "red"}.get(each.secured or "", "yellow")
+            line = Text(
+                idle * first + booked * (end - first) + idle * (_TIME_LINE - end), _STYLES[2]
+            )
+            line.stylize(style, first, end)
+            table.add_row(
+                self._text(f"{each.namespace}/{each.name}", self._width - _TIME_LINE - 29),
+                self._text(each.secured or "", 14, style),
+                span(each.starts_in or 0),
+                line,
             )
         return table
 

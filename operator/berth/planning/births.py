@@ -1,5 +1,6 @@
 """The pods that a workload's controller would create, as admission would leave them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
@@ -76,7 +77,8 @@ class Births:
             labels = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), meta.name)
             selector = Selector()
         key = (owner.api_version, owner.kind, meta.namespace, owner.name)
-        self._cluster.set_controller(key, Controller(selector, above))
+        deadline = self._cluster.ledger.timetable.now + (replicas.lifetime or math.inf)
+        self._cluster.set_controller(key, Controller(selector, above, deadline=deadline))
         own = replicas.template.metadata
         metadata = replace(
             meta,

@@ -58,6 +58,10 @@ def _fill(placer: Placer, births: Births, pod: Pod, most: int, progress: Progres
     ledger = placer.cluster.ledger
     attempt = Attempt(ledger, pod, births.profile)
     (rows,) = attempt.feasible.nonzero()
+    if shared := ledger.timetable.shared:  # Room there depends on when each pod comes and goes.
+        rows = rows[
+            np.array([ledger.nodes.name_at(row) not in shared for row in rows.tolist()], bool)
+        ]
     if not len(rows) or len(attempt.usable_holds()):  # An owner takes its slots first.
         return 0
     as_stranger = Attempt(ledger, replace(pod, stands_in=True), births.profile)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from berth.api.meta import DEFAULT_SCHEDULER_NAME, Metadata
+from berth.api.meta import DEFAULT_SCHEDULER_NAME, Metadata, timestamp
 from berth.api.pod import Pod
 from berth.api.pod_group import MEMBER_LABELS, GroupKey, group_of
 from berth.api.reservation import ReservationManifest
@@ -157,6 +157,8 @@ class _Explainer:
         self._causes.append(self._snapshot.leader_fault(manifest.scheduler_name))
         if booking.fault:
             self._causes.append(f"Its spec is wrong: {booking.fault}")
+        elif booking.terms and self._fork.now < booking.terms.spec.due_at:
+            return False, f"is booked: nothing is held until {timestamp(booking.terms.spec.due_at)}"
         elif not unplaced:
             self._causes.append(unready)
             return bool(unready), f"is {manifest.phase}: no slot lacks a node"

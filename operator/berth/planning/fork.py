@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from berth.api.meta import timestamp
 from berth.api.pod import Pod
 from berth.api.pod_group import GroupKey, group_of
 from berth.api.storage import VolumeClaim
@@ -22,13 +23,20 @@ from berth.planning.snapshot import Snapshot
 from berth.planning.sources import Source
 from berth.scheduling.feeds import feeds_in_order
 from berth.scheduling.gangs.gang import Gang
+from berth.scheduling.reservations.foresight import wind_on
 
 
 class Fork:
-    def __init__(self, snapshot: Snapshot, now: float | None = None) -> None:
-        """O(objects). `now` is a Unix time; the default is when the snapshot was taken."""
-        self.snapshot, self.now = snapshot, snapshot.taken_at if now is None else now
-        self.cluster = snapshot.engine(self.now)
+    def __init__(self, snapshot: Snapshot, at: float | None = None) -> None:
+        """O(objects). `at` is a Unix time to look ahead to."""
+        if at is not None and at < snapshot.taken_at:
+            raise BerthError(
+                f"{timestamp(at)} is past: the snapshot is of {timestamp(snapshot.taken_at)}"
+            )
+        self.snapshot, self.now = snapshot, snapshot.taken_at if at is None else at
+        self.cluster = snapshot.engine()
+        #: The bookings, as NAMESPACE/NAME, that are due by then and would find no room.
+        self.unmet_bookings = [] if at is None else wind_on(self.cluster, at)
         self._ledger = self.cluster.ledger
         self._ledger.fork()  # Only in a fork are a pod's devices free as soon as it is removed.
         self._placer = Placer(self.cluster, self.now)

@@ -57,6 +57,7 @@ class _WorkloadSpec:
     replicas: int = 1
     parallelism: int = 1
     completions: int | None = None
+    active_deadline_seconds: int | None = None
     selector: LabelSelector | None = None
     volume_claim_templates: tuple[VolumeClaim, ...] = ()
 
@@ -72,6 +73,8 @@ class Replicas:
     count: int = 1
     selector: LabelSelector | None = None
     claim_templates: tuple[VolumeClaim, ...] = ()
+    #: A Job's active deadline, in seconds.
+    lifetime: int | None = None
 
 
 @dataclass
@@ -187,7 +190,15 @@ def _workload(manifest: Manifest, meta: Metadata) -> Replicas:
     template = _pod(written.get("template", {}), "spec.template.")
     for claim in spec.volume_claim_templates:
         parse_each(claim.spec.resources.requests)
-    return Replicas(*identity, meta, template, count, spec.selector, spec.volume_claim_templates)
+    return Replicas(
+        *identity,
+        meta,
+        template,
+        count,
+        spec.selector,
+        spec.volume_claim_templates,
+        spec.active_deadline_seconds,
+    )
 
 
 def _pod(written: Any, path: str) -> PodManifest:

@@ -49,8 +49,8 @@ class Misses:
     def nearest(self) -> list[Miss]:
         """By the share of the request that is missing."""
         (rows,) = self._lack_room.nonzero()
-        free, requests = self._nodes.free, self._requests
-        short = {name: (float(n) - free[name][rows]).clip(0) for name, n in requests.items()}
+        free, requests = self._attempt.view.free, self._requests
+        short = {name: (float(n) - free(name)[rows]).clip(0) for name, n in requests.items()}
         distance = sum((short[name] / n for name, n in requests.items()), np.zeros(len(rows)))
         return [
             Miss(
@@ -95,20 +95,20 @@ class Misses:
             yield f"{counted(opened, 'node')} would do if the room held there were released."
 
     def _smaller_requests(self) -> Iterator[str]:
-        free = self._nodes.free
+        free = self._attempt.view.free
         for name in (each for each in self._requests if each != PODS):
-            others = [free[other] >= n for other, n in self._requests.items() if other != name]
-            rows = np.all([self._lack_room, free[name] > 0, *others], axis=0).nonzero()[0]
+            others = [free(other) >= n for other, n in self._requests.items() if other != name]
+            rows = np.all([self._lack_room, free(name) > 0, *others], axis=0).nonzero()[0]
             if len(rows):
-                best = rows[free[name][rows].argmax()]
-                amount = int(free[name][best])
+                best = rows[free(name)[rows].argmax()]
+                amount = int(free(name)[best])
                 amount -= amount % 2**20 if name == "memory" and amount > 2**20 else 0
                 node = self._nodes.name_at(best)
                 yield f"Requesting at most {format_amount(name, amount)} of {name} fits on {node}."
 
     def _but_for_holds(self) -> Mask:
-        nodes = self._nodes
-        enough = [nodes.free[name] + nodes.held[name] >= n for name, n in self._requests.items()]
+        free, held = self._attempt.view.free, self._nodes.held
+        enough = [free(name) + held[name] >= n for name, n in self._requests.items()]
         return np.all([self._lack_room, *enough], axis=0)  # type: ignore[no-any-return]
 
     def _in_the_way(self) -> set[str]:
@@ -122,6 +122,8 @@ class Misses:
             return "Reservations do not share room"
         if not (booking.terms and booking.terms.owners.include(attempt.pod, ledger.catalog)):
             return f"the pod is not an owner; owners are {_owners(booking)}"
+        if booking.is_ahead and booking.window:
+            return f"it starts in {span(booking.window[0] - self._now)}"
         if not booking.held():
             return f"it is {booking.manifest.phase}, and holds no room"
         if attempt.refusal:

@@ -61,7 +61,7 @@ def add_nodes(ledger: Ledger, snapshot: Snapshot, count: int, like: str) -> list
     model = node_named(ledger, like)
     taints = tuple(each for each in model.taints if not each.key.startswith(_PASSING_TAINTS))
     model = replace(model, taints=taints, cordoned=False, failing=False, terminating=False)
-    daemons = [each.pod for each in ledger.pods_on(like) if _belongs_to_its_node(each.pod)]
+    daemons = [each.pod for each in ledger.pods_on(like) if each.pod.is_fixture]
     csi_nodes = [each for each in snapshot.having_model(CsiNode) if each.metadata.name == like]
     slices = [each for each in snapshot.having_model(ResourceSlice) if each.spec.node_name == like]
     spare = (f"{like}-new-{n}" for n in range(1, count + ledger.nodes.count + 1))
@@ -109,17 +109,12 @@ def remove_nodes(cluster: Cluster, snapshot: Snapshot, selector: str) -> list[Mo
     moving = [
         place
         for place in places
-        if not (place.tentative or place.pod.terminating or _belongs_to_its_node(place.pod))
+        if not (place.tentative or place.pod.terminating or place.pod.is_fixture)
     ]
     moving.sort(key=lambda each: _urgency(each.pod), reverse=True)
     slots.sort(key=lambda each: _urgency(each.stand_in), reverse=True)
     moves = [_move_slot(cluster, hold) for hold in slots]
     return moves + [_move_pod(cluster, snapshot, each.pod, each.node) for each in moving]
-
-
-def _belongs_to_its_node(pod: Pod) -> bool:
-    """A static pod's mirror is controlled by its Node."""
-    return pod.controller is not None and pod.controller.kind in ("DaemonSet", "Node")
 
 
 def _urgency(pod: Pod) -> tuple[int, ...]:
@@ -136,7 +131,7 @@ def _move_slot(cluster: Cluster, hold: Hold) -> Move:
 
     fellows = (ledger.holds.get(slot.key) for slot in (booking.held() if booking else ()))
     request = Request(
-        [replace(hold.stand_in, uid=str(hold.key))],
+        [replace(hold.stand_in, uid=str(hold.key), window=booking.window if booking else None)],
         1,
         profile_for(cluster, hold.stand_in.scheduler_name),
         put,

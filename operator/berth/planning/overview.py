@@ -72,6 +72,9 @@ class Booked(Model):
     #: The share taken of its most used resource, spent slots included.
     use: float
     seconds_left: int | None
+    #: These two only while it is booked ahead. Secured is as the condition's reason.
+    starts_in: int | None = None
+    secured: str | None = None
 
 
 class Waiting(Model):
@@ -97,7 +100,7 @@ class Overview(Model):
 
     def timeless(self) -> object:
         """Without the parts that change by themselves."""
-        clocks = {"__all__": {"seconds", "seconds_left"}}
+        clocks = {"__all__": {"seconds", "seconds_left", "starts_in"}}
         return self.model_dump(
             exclude={"taken_at": True, "reservations": clocks, "waiting": clocks}
         )
@@ -154,7 +157,7 @@ def _room(ledger: Ledger) -> dict[str, np.ndarray]:
     extras = [n for n in nodes.allocatable.names() if is_extended(n) and nodes.allocatable[n].any()]
     for name in (CPU, MEMORY, *extras):
         whole, free = nodes.allocatable[name], nodes.free[name]
-        used = whole - free - nodes.held[name] - nodes.tentative[name]
+        used = whole - free - nodes.held[name] - nodes.tentative[name] + nodes.overlap[name]
         room[name] = np.array([used, (whole - used - free.clip(0)).clip(0), free.clip(0)], float)
     for driver in (each for each in nodes.devices.names() if nodes.devices[each].any()):
         held = np.zeros(len(nodes))
@@ -184,6 +187,8 @@ def _booked(ledger: Ledger, booking: Booking, now: float) -> Booked:
     used = total_of(ledger.placements[uid].pod.requests for uid in uids)
     terms, spent = booking.terms, sum(slot.spent for slot in slots)
     in_slots = [used[n] / terms.stand_in.requests[n] for n in terms.resources] if terms else []
+    ahead = booking.window if booking.is_ahead else None
+    verdicts = (each.reason for each in booking.stored.conditions if each.type == "Secured")
     return Booked(
         namespace=meta.namespace,
         name=meta.name,
@@ -193,6 +198,8 @@ def _booked(ledger: Ledger, booking: Booking, now: float) -> Booked:
         consumers=len(uids),
         use=min((max(in_slots, default=0) + spent) / max(len(slots), 1), 1),
         seconds_left=None if booking.deadline is None else int(booking.deadline - now),
+        starts_in=max(int(ahead[0] - now), 0) if ahead else None,
+        secured=next(verdicts, "Pending") if ahead else None,
     )
 
 
@@ -211,7 +218,8 @@ def _waiting(snapshot: Snapshot, cluster: Cluster) -> Iterator[Waiting]:
         meta = booking.manifest.metadata
         unmet = (c.message for c in booking.stored.conditions if c.status == "False")
         entry = (age(meta.creation_timestamp), booking.fault or next(unmet, "not tried yet"))
-        if count := len(booking.unplaced()):
+        is_due = booking.terms is None or booking.terms.spec.due_at <= snapshot.taken_at
+        if is_due and (count := len(booking.unplaced())):
             groups["Reservation", meta.namespace, meta.name] = [entry] * count
     for (kind, namespace, name), entries in groups.items():
         seconds, reason = max(entries)

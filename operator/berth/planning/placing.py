@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from berth.api.meta import timestamp
 from berth.api.pod import Pod
-from berth.api.reservation import ReservationManifest, SlotKey
+from berth.api.reservation import ReservationManifest, ReservationStatus, SlotKey
 from berth.api.template import blank_stand_in
 from berth.ledger.holds import Hold, Nobody
 from berth.planning.reports import Obstacle, Outcome, Victim
@@ -70,7 +71,11 @@ class Placer:
 
     def pod(self, pod: Pod, profile: Profile, progress: Progress, *, preempt: bool) -> bool:
         attempt = Attempt(self._ledger, pod, profile)
-        if spot := attempt.best():
+        spot = attempt.best()
+        if not spot and (borrowers := self._as_borrowers([pod])):
+            if spot := Attempt(self._ledger, borrowers[0], profile).best():
+                (pod,) = borrowers
+        if spot:
             self._ledger.set_pod(pod, *spot)
             progress.nodes[spot.node] += 1
             return True
@@ -91,6 +96,9 @@ class Placer:
     ) -> bool:
         placer = GangPlacer(self.cluster.gangs, gang, members, ())
         placed = placer.place(self._now, ())
+        if isinstance(placed, Stuck) and placed.need and (borrowers := self._as_borrowers(members)):
+            lent = GangPlacer(self.cluster.gangs, gang, borrowers, ()).place(self._now, ())
+            placed = placed if isinstance(lent, Stuck) else lent
         if isinstance(placed, Stuck) and (promise := self._make_room(placed, progress, preempt)):
             placed = placer.place(self._now, list(promise.places.values()))
         if isinstance(placed, Stuck):
@@ -115,11 +123,14 @@ class Placer:
         if manifest.scheduler_name not in book.profiles:
             fault = f"no Berth serves the scheduler name {manifest.scheduler_name}"
         elif (deadline := terms.spec.deadline(None)) and deadline <= self._now:
-            fault = f"it expired at {terms.spec.expires}"
+            fault = f"it expired at {timestamp(deadline)}"
         if fault:
             progress.obstacle = Obstacle(reason="InvalidSpec", message=fault)
             return progress
         booking = Booking(manifest, ours=True, terms=terms)
+        if (terms.spec.start or 0) <= self._now:
+            status = ReservationStatus(available_since=timestamp(self._now))
+            booking.manifest, booking.has_started = replace(manifest, status=status), True
         slots = [booking.add_slot() for _ in range(terms.spec.replicas)]
         self.slots(booking, progress, preempt=preempt)
         for slot in (each for each in slots if each.node):
@@ -139,12 +150,18 @@ class Placer:
         progress.obstacle = Obstacle.of(stuck.diagnosis) if stuck else None
         progress.nodes.update(slot.node for slot in slots if slot.node)
 
+    def _as_borrowers(self, pods: list[Pod]) -> list[Pod]:
+        may = self._ledger.timetable.shared and all(pod.may_borrow for pod in pods)
+        return [replace(pod, borrows=True) for pod in pods] if may else []
+
     def _make_room(self, stuck: Stuck, progress: Progress, preempt: bool) -> Promise | None:
-        """Evict as preemption would, or else note the obstacle."""
+        """Evict as Berth would, or else note the obstacle. Lent room is always taken back."""
         need, promise = stuck.need, None
-        if preempt and need:
+        if need:
             need = need._replace(request=replace(need.request, promised=()))
-            promise = self.cluster.preemption.plan("", need, self._now)
+            promise = self.cluster.preemption.reclaim("", need, self._now)
+            if preempt and promise is None:
+                promise = self.cluster.preemption.plan("", need, self._now)
         if promise is None:
             progress.obstacle = Obstacle.of(stuck.diagnosis)
             return None

@@ -20,6 +20,7 @@ from berth.planning.sources import LEASES, Source, all_sources, collection_of
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.feeds import feeds_in_order
 from berth.scheduling.gangs.review import GangReview
+from berth.scheduling.reservations.starting import approach_start
 
 #: A namespace, which is empty for a cluster-scoped object, and a name.
 Name = tuple[str, str]
@@ -109,10 +110,11 @@ class Snapshot:
             return f"No live leader: the Lease {scheduler_name} was last renewed {spec.renew_time}."
         return ""
 
-    def engine(self, now: float | None = None) -> Cluster:
+    def engine(self) -> Cluster:
         """A new engine that knows these objects, as a new leader would. O(objects)."""
-        now = self.taken_at if now is None else now
+        now = self.taken_at
         cluster = Cluster(self._serving_every_berth(), sole_scheduler=False)
+        cluster.ledger.timetable.now = now
         for feed in (feed for stage in feeds_in_order(cluster) for feed in stage):
             source, selector = Source.of(feed), parse_selector(feed.label_selector)
             if source not in self.records:  # The config narrows it.
@@ -128,6 +130,8 @@ class Snapshot:
             if booking.deadline is not None and booking.deadline <= now:
                 meta = booking.manifest.metadata
                 cluster.reservations.forget(meta.namespace, meta.name, meta.uid)
+            elif booking.ours and booking.is_ahead:
+                approach_start(cluster.reservations, booking, now)
         for gang in list(cluster.gangs.by_key.values()):
             GangReview(cluster, gang, now).run()
         return cluster
