@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 from benchmarks import packing, trace, workloads
+from benchmarks.chart import chart
+from benchmarks.large import print_large_start
 from benchmarks.latency import print_latencies
 from benchmarks.measure import BERTH, LIMIT, PEER, measure
 
@@ -20,6 +22,8 @@ def main():
     parser.add_argument("--alibaba", type=Path, metavar="FOLDER", help="the trace's CSV files")
     parser.add_argument("--scale", type=float, default=1, help="of the synthetic workloads")
     parser.add_argument("--latency", action="store_true", help="time single pods instead")
+    parser.add_argument("--large", action="store_true", help="time a start on 100,000 pods instead")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios as SVG too")
     parser.add_argument("--sole-scheduler", action="store_true", help="give Berth that flag")
     parser.add_argument("--runs", type=int, default=1)
     group = parser.add_argument_group("packing", f"The workloads are {', '.join(packing.MIXES)}.")
@@ -44,6 +48,10 @@ def main():
     if options.latency:
         print_latencies(options.scale)
         return
+    if options.large:
+        print_large_start(options.scale)
+        return
+
     names = options.names or ([] if options.alibaba else workloads.SYNTHETIC)
     chosen = {name: workloads.SYNTHETIC[name](options.scale) for name in names}
     if options.alibaba:
@@ -51,12 +59,16 @@ def main():
 
     _print_row(_COLUMNS)
     _print_row(["---"] * len(_COLUMNS))
-    for name, workload in chosen.items():
-        _compare(name, workload, options.runs, options.sole_scheduler)
+    ratios = {
+        name: _compare(name, workload, options.runs, options.sole_scheduler)
+        for name, workload in chosen.items()
+    }
+    if options.chart:
+        options.chart.write_text(chart(ratios), encoding="utf-8")
 
 
 def _compare(name, workload, runs, is_sole):
-    results = {BERTH: [], PEER: []} | ({} if workload.evicts or workload.allocates else {LIMIT: []})
+    results = {BERTH: [], PEER: []} | ({LIMIT: []} if workload.shows_limit else {})
     for run in range(runs):  # In turns, so that a change in the machine's mood hits all alike.
         for contender, found in results.items():
             placements = results[PEER][-1].placements if contender == LIMIT else None
@@ -79,6 +91,7 @@ def _compare(name, workload, runs, is_sole):
             cells += [f"{seconds:.1f} s" for seconds in times]
             cells += [f"{result.events:,}", f"{result.cpu_seconds:.1f} s", f"{result.peak_mib:.0f}"]
         _print_row(cells + [""] * (len(_COLUMNS) - len(cells)))
+    return medians[BERTH].rate / medians[PEER].rate
 
 
 def _print_row(cells):

@@ -1,5 +1,6 @@
 """How long a single pod waits to be bound: alone, beside a hopeless gang, and as an owner."""
 
+import signal
 import statistics
 import time
 
@@ -10,15 +11,16 @@ from e2e.harness.recorder import Recorder
 from tests import builders as make
 
 _PROBES, _HANDOVERS, _PACE = 400, 200, 0.02
+_STEADY_PODS, _TURNS = 1000, 2
 
 
 def print_latencies(scale):
     nodes = int(500 * scale)
     print("| Scheduler | Case | Median | 99th percentile | Longest |")
     print("| --- | --- | --- | --- | --- |")
-    _print_row("kube-scheduler", "quiet", _probe(nodes, is_berth=False, with_gang=False))
-    _print_row("Berth", "quiet", _probe(nodes, is_berth=True, with_gang=False))
-    _print_row("Berth", "beside a hopeless gang", _probe(nodes, is_berth=True, with_gang=True))
+    for scheduler, waits in _steady(int(5000 * scale)).items():
+        _print_row(scheduler, "100 pods a second", waits)
+    _print_row("Berth", "beside a hopeless gang", _beside_a_gang(nodes))
     _print_row("Berth", "an owner, in place of a placeholder", _hand_over(nodes))
 
 
@@ -28,7 +30,31 @@ def _print_row(scheduler, case, waits):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def _probe(nodes, *, is_berth, with_gang):
+def _steady(nodes):
+    """The two take turns on one cluster, so that a change in the machine's mood hits both."""
+    starters = {"kube-scheduler": start_kube_scheduler, "Berth": lambda p: p.start_berth()[0]}
+    waits = {scheduler: [] for scheduler in starters}
+    with ControlPlane(workloads=False) as plane:
+        api = Api.of(plane)
+        api.create(make.service_account("default"))
+        api.create_all(make.node(f"n{n}", 32, zone=f"zone-{n % 10}") for n in range(nodes))
+        for turn, (scheduler, start) in enumerate([*starters.items()] * _TURNS):
+            process = start(plane)
+            path = f"{collection(api.create(make.pod(f'first-{turn}')))}/first-{turn}"
+            eventually(lambda p=path: api.call("GET", p)["spec"].get("nodeName"))
+            recorder, created, began = Recorder(api), {}, time.monotonic()
+            for number in range(_STEADY_PODS):
+                time.sleep(max(began + number / 100 - time.monotonic(), 0))
+                created[f"pod-{turn}-{number}"] = time.monotonic()
+                api.create(make.pod(f"pod-{turn}-{number}", "100m", "256Mi"))
+            eventually(lambda r=recorder: r.tapes["Pod"].lines >= 2 * _STEADY_PODS)
+            recorder.audit(is_berth=scheduler == "Berth")
+            waits[scheduler] += _waits(recorder, created)
+            plane.processes.stop(process, signal.SIGTERM)
+    return waits
+
+
+def _beside_a_gang(nodes):
     """The nodes are full of pods that the gang outranks, but it needs one node more than there is.
 
     The probes need no CPU. Each is deleted in turn, and every deletion wakes the gang.
@@ -39,22 +65,22 @@ def _probe(nodes, *, is_berth, with_gang):
         api.create_all(make.small_nodes(nodes))
         api.create_all(make.pod(f"old-{n}", 1, nodeName=f"n{n // 4}") for n in range(4 * nodes))
         group, *members = make.gang("hopeless", nodes + 1, priorityClassName="high")
-        api.create_all(members if with_gang else [])
+        api.create_all(members)
         recorder = Recorder(api)
-        plane.start_berth() if is_berth else start_kube_scheduler(plane)
+        plane.start_berth()
         path = collection(api.create(make.pod("first")))
         eventually(lambda: api.call("GET", f"{path}/first")["spec"].get("nodeName"))
 
         created = {}
         for number in range(_PROBES):
-            if with_gang and number == 10:  # The gang becomes complete while pods are arriving.
+            if number == 10:  # The gang becomes complete while pods are arriving.
                 api.create(group)
             created[f"probe-{number}"] = time.monotonic()
             api.create(make.pod(f"probe-{number}"))
             if number >= 100:
                 api.call("DELETE", f"{path}/probe-{number - 100}")
             time.sleep(_PACE)
-        recorder.audit(is_berth=is_berth)
+        recorder.audit()
         return _waits(recorder, created)
 
 

@@ -1,8 +1,12 @@
 """One workload, one contender, one fresh control plane."""
 
+import itertools
 import os
 import signal
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,9 +44,13 @@ def measure(workload, contender, placements=None, *, is_sole=False):
     """The API server alone needs `placements` to write."""
     # No kubelet runs here, so none would admit a Reservation's placeholders.
     flags = ["--sole-scheduler"] if is_sole or workload.reservations else []
+    leads = not workload.hopeless  # A pause would cost it the Lease.
+    flags += [] if leads else ["--no-leader-elect"]
     with ControlPlane(workloads=False) as plane:
         api = Api.of(plane)
         api.create(make.service_account("default"))
+        api.create_all(map(make.namespace, workload.namespaces))
+        api.create_all(map(make.service_account, workload.namespaces))
         api.create_all(workload.nodes)
         api.create_all(workload.setting)
         backlog, kind = workload.pods, "Pod"
@@ -50,7 +58,7 @@ def measure(workload, contender, placements=None, *, is_sole=False):
             backlog, kind = workload.reservations, "Reservation"
         elif contender == BERTH and workload.reservations:
             _reserve(plane, api, workload.reservations)
-        api.create_all(backlog)
+        api.create_all(workload.hopeless or backlog)
         earlier_events = _count_events(api)
         recorder = Recorder(api)
         tape = recorder.tapes[kind]
@@ -59,11 +67,15 @@ def measure(workload, contender, placements=None, *, is_sole=False):
         if contender == BERTH:
             process, _ = plane.start_berth(*flags, wait=False)
         elif contender == PEER:
-            process = start_kube_scheduler(plane, leaderElection={"leaderElect": True})
+            process = start_kube_scheduler(plane, leaderElection={"leaderElect": leads})
         else:
             bind_all(plane, placements)
         names = {each["metadata"]["name"] for each in backlog} if process else placements.keys()
-        result = _drain(tape, names, started, process, all_bind=workload.evicts)
+        noise = len(workload.hopeless) + len(workload.pods) * bool(workload.hopeless)
+        if workload.hopeless:
+            started = _release_backlog(api, tape, workload, process)
+        with _churning(api, workload):
+            result = _drain(tape, names, started, process, all_bind=workload.evicts, lines=noise)
         if workload.evicts:
             result.rate = len(names) / result.last_answer
 
@@ -71,13 +83,51 @@ def measure(workload, contender, placements=None, *, is_sole=False):
             result.events, last_event = _await_events(api)
             result.events -= earlier_events
             result.last_event = last_event - started
-            result.peak_mib, result.cpu_seconds = _usage(process.process.pid)
+            result.peak_mib, result.cpu_seconds = usage_of(process.process.pid)
             for owner in workload.owners:
                 result.owner_wait = _owner_wait(api, tape, owner, contender)
 
         recorder.audit(at_rest=contender != LIMIT, is_berth=contender == BERTH)
         recorder.close()
         return result
+
+
+def _release_backlog(api, tape, workload, process):
+    """The scheduler is paused while the pods are created, or their creation would set the pace."""
+    eventually(lambda: tape.lines >= len(workload.hopeless), _PATIENCE, interval=0.5)
+    _await_events(api)
+    process.process.send_signal(signal.SIGSTOP)
+    try:
+        api.create_all(workload.pods)
+    finally:
+        process.process.send_signal(signal.SIGCONT)
+    return time.monotonic()
+
+
+@contextmanager
+def _churning(api, workload):
+    """As kubelets do: a probe's result flips, on one running pod after another."""
+    stop, began = threading.Event(), time.monotonic()
+
+    def flip():
+        for turn in itertools.count():
+            if stop.wait(began + turn / workload.churn - time.monotonic()):
+                return
+            name = workload.setting[turn % len(workload.setting)]["metadata"]["name"]
+            ready = {"type": "Ready", "status": "True", "message": str(turn)}
+            path = f"/api/v1/namespaces/default/pods/{name}/status"
+            api.call(
+                "PATCH", path, {"status": {"conditions": [ready]}}, "application/merge-patch+json"
+            )
+
+    with ThreadPoolExecutor(1) as pool:
+        flipping = pool.submit(flip) if workload.churn else None
+        try:
+            yield
+        finally:
+            stop.set()
+        if flipping:
+            flipping.result()
 
 
 def _reserve(plane, api, reservations):
@@ -89,8 +139,11 @@ def _reserve(plane, api, reservations):
     plane.processes.stop(berth, signal.SIGTERM)
 
 
-def _drain(tape, names, started, process, *, all_bind):
-    """Wait until each has had an answer; with `all_bind`, only a node is one."""
+def _drain(tape, names, started, process, *, all_bind, lines):
+    """Wait until each has had an answer; with `all_bind`, only a node is one.
+
+    The tape has that many `lines` that are about something else.
+    """
 
     def of_the_backlog():
         return [(at, each) for at, _, each in tape.events() if each["metadata"]["name"] in names]
@@ -98,11 +151,12 @@ def _drain(tape, names, started, process, *, all_bind):
     def answers():
         if process:
             process.check()
-        if tape.lines < len(names):  # Parsing is put off, so as not to slow what is being timed.
+        if tape.lines < lines + len(names):  # Parsing is put off, so as not to slow the contender.
             return None
         first = {}
         for arrived, each in of_the_backlog():
-            if _node_of(each) or not all_bind:
+            is_refused = condition(each, "PodScheduled") or condition(each, "Scheduled")
+            if _node_of(each) or (is_refused and not all_bind):
                 first.setdefault(each["metadata"]["name"], arrived)
         return first if len(first) == len(names) else None
 
@@ -127,7 +181,7 @@ def _await_events(api):
 
 
 def _count_events(api):
-    page = api.call("GET", "/api/v1/namespaces/default/events?limit=1")
+    page = api.call("GET", "/api/v1/events?limit=1")
     return len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
 
 
@@ -151,7 +205,7 @@ def _owner_wait(api, tape, owner, contender):
     return arrived - created if "nodeName" in pod["spec"] else None
 
 
-def _usage(pid):
+def usage_of(pid):
     status = dict(
         line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
     )

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass, field
 
-from benchmarks import trace
+from benchmarks import lifelike, trace
 from tests import builders as make
 from tests import supplies as give
 
@@ -20,10 +20,15 @@ class Workload:
     times_reservations: bool = False
     #: What is there before the pods are.
     setting: list = field(default_factory=list)
-    #: The rate is then counted from the start of the process, and the API server has no row.
+    #: The rate is then counted from the start of the process.
     evicts: bool = False
-    #: A bind is not all that must be written, so the API server has no row.
-    allocates: bool = False
+    namespaces: tuple = ()
+    #: The API server alone is timed too, as the limit for any scheduler.
+    shows_limit: bool = False
+    #: How many times a second the status of one of the running pods changes.
+    churn: int = 0
+    #: Pods that never fit. The scheduler has answered them all before the backlog is released.
+    hopeless: list = field(default_factory=list)
 
 
 def _nodes(scale):
@@ -36,7 +41,7 @@ def _nodes(scale):
 def plain(scale):
     """One shape."""
     pods = [make.pod(f"pod-{n:05}", "100m", "256Mi") for n in range(int(10_000 * scale))]
-    return Workload(_nodes(scale), pods)
+    return Workload(_nodes(scale), pods, shows_limit=True)
 
 
 def unique(scale):
@@ -147,7 +152,63 @@ def devices(scale):
         claim, pod = give.device_pod(f"pod-{n:05}", ask, cpu="100m", memory="256Mi")
         setting.append(claim)
         pods.append(pod)
-    return Workload(nodes, pods, setting=setting, allocates=True)
+    return Workload(nodes, pods, setting=setting)
+
+
+def deployments(scale):
+    """Pods as real Deployments make them: 250 apps with Services, in 50 namespaces."""
+    setting, pods = [], []
+    for number in range(max(int(250 * scale), 1)):
+        app = lifelike.App(number)
+        setting += app.surroundings()
+        pods += map(app.pod, range(20))
+    random.Random(1).shuffle(pods)
+    return Workload(_nodes(scale), pods, setting=setting, namespaces=lifelike.NAMESPACES)
+
+
+def preferred(scale):
+    """20 apps that prefer a pool, to be in the next app's zone, and to be apart on hosts."""
+
+    def wishes(app):
+        number = int(app.removeprefix("app-"))
+        pool = give.reaching("pool", f"p{number % 5}")["nodeSelectorTerms"][0]
+        near, apart = (
+            make.term(make.ZONE, app=f"app-{(number + 1) % 20}"),
+            make.term(make.HOST, app=app),
+        )
+        affinity = {
+            "nodeAffinity": {make.PREFERRED: [{"weight": 20, "preference": pool}]},
+            "podAffinity": {make.PREFERRED: [{"weight": 10, "podAffinityTerm": near}]},
+            "podAntiAffinity": {make.PREFERRED: [{"weight": 100, "podAffinityTerm": apart}]},
+        }
+        return {"affinity": affinity}
+
+    return _twenty_apps(scale, wishes)
+
+
+def _running(nodes, cpu):
+    return [make.pod(f"old-{n:04}", cpu(n), nodeName=_name(each)) for n, each in enumerate(nodes)]
+
+
+def full(scale):
+    """Only one node in twenty has room, and the backlog fills those to the brim."""
+    nodes = _nodes(scale)
+    setting = _running(nodes, lambda n: 32 if n % 20 else 12)
+    return Workload(nodes, [make.pod(f"pod-{n:05}", 1) for n in range(len(nodes))], setting=setting)
+
+
+def background(scale):
+    """5,000 plain pods arrive while 10,000 others, of 500 sizes, fit nowhere."""
+    hopeless = [
+        make.pod(f"huge-{n:05}", f"{40_000 + n % 500}m") for n in range(int(10_000 * scale))
+    ]
+    return Workload(_nodes(scale), plain(scale / 2).pods, hopeless=hopeless)
+
+
+def churn(scale):
+    """5,000 plain pods, while the status of 5,000 running ones changes 100 times a second."""
+    nodes = _nodes(scale)
+    return Workload(nodes, plain(scale / 2).pods, setting=_running(nodes, lambda _: 1), churn=100)
 
 
 def _name(manifest):
@@ -156,7 +217,10 @@ def _name(manifest):
 
 SYNTHETIC = {
     each.__name__: each
-    for each in (plain, unique, spread, apart, reserve, owners, gangs, preempt, volumes, devices)
+    for each in (
+        *(plain, unique, spread, apart, preferred, deployments, full, background, churn),
+        *(volumes, devices, gangs, preempt, reserve, owners),
+    )
 }
 
 

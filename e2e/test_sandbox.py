@@ -48,6 +48,9 @@ def test_the_demo_tells_its_story(stranger):
     assert "14 pods wait" in shown
     assert "██ ██ ██ ██ ██ ██" in shown
     assert "in the Reservation 'training'" in " ".join(shown.split())
+    assert shown.count(" ".join(["▚▚"] * 8)) == 2
+    assert "3 moves would free 3 nodes" in shown
+    assert "▞▞ ▞▞ ▞▞ ▞▞" in shown
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

@@ -14,7 +14,7 @@ from berth.errors import BerthError
 
 
 def demo() -> None:
-    """See a Reservation keep its promise, on a throwaway cluster."""
+    """See a Reservation, a gang, a preemption and a defragmentation, on a throwaway cluster."""
     _prepare()
     from rich.console import Console
 
