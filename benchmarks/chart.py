@@ -7,7 +7,7 @@ def chart(ratios):
     unit, bottom = _WIDTH / max(*ratios.values(), 1), _TOP + _ROW * len(ratios)
     parts = [
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="10" y="22" font-weight="bold">Binds a second, as a multiple of kube-scheduler\'s</text>',
+        '<text x="10" y="22" font-weight="bold">Binds a second, against kube-scheduler</text>',
     ]
     for number, (name, ratio) in enumerate(ratios.items()):
         top, end = _TOP + number * _ROW, _LEFT + ratio * unit
