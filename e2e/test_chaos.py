@@ -4,6 +4,7 @@
 what is done; the timing is the machine's. Run with `-s` to see the leader's memory.
 """
 
+import json
 import os
 import time
 from random import Random
@@ -11,7 +12,7 @@ from random import Random
 import pytest
 
 from e2e.harness.api import eventually
-from e2e.harness.chaos import Pair, Workload
+from e2e.harness.chaos import Pair, Workload, broken_promises
 
 SECONDS = float(os.environ.get("BERTH_CHAOS_SECONDS", 30))
 KILLS = int(os.environ.get("BERTH_CHAOS_KILLS", 4))
@@ -20,7 +21,7 @@ STEPS_PER_ROUND, STEP_SECONDS = 12, 0.08
 
 
 @pytest.mark.timeout(300 + 2 * SECONDS + 30 * KILLS)
-def test_chaos(cluster):
+def test_chaos(cluster, tmp_path):
     cluster.expects_tracebacks = True  # kopf logs one when its watch fails.
     workload = Workload(cluster, Random(f"workload {SEED}"))
     # With no kills to make, no fault should depose the leader either: its memory is of interest.
@@ -50,9 +51,23 @@ def test_chaos(cluster):
 
     pair.heal()
     eventually(lambda: pair.refill() or pair.leader())
-    with cluster.unrecorded():
+
+    def comes_to_rest():
+        assert broken_promises(*cluster.recorder.history(), at_rest=True) == []
+        return True
+
+    try:
+        history = cluster.recorder.history()
+        faults = broken_promises(*history, at_rest=False)
+        if faults:
+            (kept := tmp_path / "history.json").write_text(json.dumps(history))
+            pytest.fail(f"{faults}; the history is in {kept}")
+        eventually(comes_to_rest, interval=1)
         assert cluster.bound()
-    workload.clear()
-    eventually(lambda: not cluster.placeholders())
+    finally:
+        cluster.recorder.close()
+        workload.clear()
+        eventually(lambda: not (cluster.pods() or cluster.placeholders()))
+        cluster.start_recording()
     ours = [line for line in cluster.berth_log().splitlines() if '"logger": "kopf' not in line]
     assert [line for line in ours if "Traceback" in line] == []

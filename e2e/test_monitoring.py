@@ -10,7 +10,7 @@ import yaml
 from berth.sandbox.control_plane import DEPLOY
 from e2e.harness.api import eventually, fetch
 from e2e.harness.replica import metric
-from tests.builders import gang, node, pod, reservation
+from tests.builders import budget, deployment, gang, movement, node, pod, reservation
 
 ALERTS = DEPLOY / "manifests/monitoring/alerts.yaml"
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
@@ -70,6 +70,11 @@ def test_metrics_tell_how_things_stand(cluster):
     shows(3, "berth_reserved_idle_resource", resource="cpu")
     shows(1, "berth_pod_groups", phase="Pending")
     shows(1, "berth_waiting_gangs")
+    cluster.apply(node("n2", 1), deployment("d", 1), budget("d", {"app": "d"}, maxUnavailable=0))
+    (guarded,) = eventually(lambda: cluster.bound("d-"))
+    cluster.kubectl("wait", "--for=condition=Ready", f"pod/{guarded}")
+    cluster.apply(movement("m", guarded, namespace=cluster.namespace))
+    shows(1, "berth_moves", state="Blocked")
     assert metric(cluster.berth_url, "rest_client_requests_total", code="201", method="POST") > 0
 
     served = fetch(f"{cluster.berth_url}/metrics")[1]

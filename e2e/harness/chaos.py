@@ -4,6 +4,7 @@ import signal
 from contextlib import ExitStack
 from itertools import count
 
+from e2e.auditor import audit
 from e2e.harness.api import ApiError, collection, eventually
 from tests import builders as make
 
@@ -19,6 +20,29 @@ _FAULTS = (
     {"pattern": "/binding", "loses_reply": True},
     {"pattern": "", "status": 503},
 )
+# The most changes that fit into the time for which a fault can hide one from Berth.
+_STALENESS = 500
+
+
+def broken_promises(initial, changes, *, at_rest):
+    """Nothing can keep Berth from serving a wish whose withdrawal it has not heard of yet.
+
+    So a fault counts only if it is still one when those withdrawals come a little later.
+    """
+    faults = audit(initial, changes, is_backed=True, at_rest=at_rest)
+    if not faults:
+        return []
+    places = sorted(range(len(changes)), key=lambda n: n + _STALENESS * _is_withdrawal(*changes[n]))
+    remaining = audit(initial, [changes[n] for n in places], is_backed=True, at_rest=at_rest)
+    for excused in set(faults) - set(remaining):
+        print("A race with a deletion:", excused)
+    return sorted(set(faults) & set(remaining))
+
+
+def _is_withdrawal(change, manifest):
+    is_going = change == "DELETED" or "deletionTimestamp" in manifest["metadata"]
+    is_waiting_pod = manifest["kind"] == "Pod" and "nodeName" not in manifest["spec"]
+    return is_going and (is_waiting_pod or manifest["kind"] in ("Reservation", "PodGroup"))
 
 
 class Workload:
@@ -36,7 +60,8 @@ class Workload:
         if len(self._alive) > dice.randrange(_MOST_ALIVE // 2, _MOST_ALIVE):
             self._delete(self._alive.pop(dice.randrange(len(self._alive))))
             return
-        kinds = (self._pod, self._pod, self._deployment, self._gang, self._reservation)
+        kinds = (self._pod, self._deployment) * 2
+        kinds += (self._gang, self._reservation, self._movement)
         self._alive.append(manifests := dice.choice(kinds)(f"x{next(self._numbers)}"))
         for manifest in manifests:
             self._api.create(manifest, self._cluster.namespace)
@@ -90,6 +115,18 @@ class Workload:
     def _reservation(self, name):
         terms = {"replicas": self._dice.randint(1, 3), "allocateOnce": self._dice.random() < 0.5}
         return [make.reservation(name, self._size(), **self._labels(), **terms)]
+
+    def _movement(self, name):
+        # One draw whatever is running, so that timing does not change the rest of the run.
+        pick, cluster = self._dice.random(), self._cluster
+        replicas = sorted(
+            pod_name
+            for pod_name, pod in cluster.pods().items()
+            if "pod-template-hash" in pod["metadata"].get("labels", {})
+            and "nodeName" in pod["spec"]
+        ) or ["nobody"]
+        moved = replicas[int(pick * len(replicas))]
+        return [make.movement(name, moved, namespace=cluster.namespace, ttl="20s")]
 
 
 class Pair:

@@ -24,14 +24,14 @@ class Cluster:
         self.is_backed = True
 
     def start_recording(self):
-        self._recorder = Recorder(self.api)
+        self.recorder = Recorder(self.api)
 
     def audit(self):
         """Judge all that has been recorded, once Berth has come to rest, and stop recording."""
         try:
-            self._recorder.audit(is_backed=self.is_backed)
+            self.recorder.audit(is_backed=self.is_backed)
         finally:
-            self._recorder.close()
+            self.recorder.close()
 
     def kubectl(self, *arguments, stdin=""):
         command = [*self._kubectl, f"--namespace={self.namespace}", *map(str, arguments)]

@@ -36,3 +36,8 @@ groups:
         for: 6h
         labels: {severity: info}
         annotations: {summary: "Reserved {{ $labels.resource }} has been almost unused for six hours."}
+      - alert: BerthMoveBlocked
+        expr: berth_moves{state="Blocked"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A running Movement cannot move a pod. Its status says why."}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from berth.api.movement import MovementPhase, MoveState
 from berth.api.pod_group import GroupPhase
 from berth.api.quantity import CPU
 from berth.api.reservation import Phase, SlotKey
@@ -39,6 +40,7 @@ def gauges_of_books(cluster: Cluster) -> Iterator[Metric]:
     yield from _holds(cluster)
     yield from _reservations(cluster)
     yield from _gangs(cluster)
+    yield from _movements(cluster)
 
 
 def _holds(cluster: Cluster) -> Iterator[Metric]:
@@ -87,6 +89,14 @@ def _gangs(cluster: Cluster) -> Iterator[Metric]:
     ]
     yield gauge("berth_waiting_gangs", "Gangs that wait to start.", len(waits))
     yield gauge("berth_gang_longest_wait_seconds", "The longest such wait.", max(waits, default=0))
+
+
+def _movements(cluster: Cluster) -> Iterator[Metric]:
+    live = [each for each in cluster.movements.by_uid.values() if not each.has_ended]
+    phases = _tally((MovementPhase.PENDING, MovementPhase.RUNNING), (each.phase for each in live))
+    yield gauge("berth_movements", "Movements that have not ended.", phases, "phase")
+    states = _tally(MoveState, (move.state for each in live for move in each.moves))
+    yield gauge("berth_moves", "Their moves.", states, "state")
 
 
 def _tally(known: Iterable[str], found: Iterable[str]) -> dict[str, int]:
