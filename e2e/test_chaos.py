@@ -12,7 +12,8 @@ from random import Random
 import pytest
 
 from e2e.harness.api import eventually
-from e2e.harness.chaos import Pair, Workload, broken_promises
+from e2e.harness.chaos import Pair, Workload
+from e2e.harness.hindsight import broken_promises
 
 SECONDS = float(os.environ.get("BERTH_CHAOS_SECONDS", 30))
 KILLS = int(os.environ.get("BERTH_CHAOS_KILLS", 4))

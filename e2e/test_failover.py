@@ -56,6 +56,18 @@ def test_a_winner_decides_nothing_until_its_watches_have_caught_up(cluster):
     cluster.waits("loser", "Insufficient cpu")
 
 
+def test_a_slot_stays_spent_although_the_leader_never_got_to_say_so(cluster):
+    cluster.apply(node("n1"), reservation("r", 1))
+    cluster.reservation("r")
+    leader, _ = pair(cluster)
+    with leader.proxy.fault("PUT .*/reservations/", status=503):
+        cluster.apply(pod("brief", 1, labels={"app": "web"}))
+        assert cluster.taken_by("brief") == "r"
+        cluster.kubectl("delete", "pod", "brief")
+        cluster.stop_replica(leader, signal.SIGTERM)
+    eventually(lambda: cluster.get("reservations", "r")["status"]["phase"] == "Succeeded")
+
+
 def test_a_frozen_leader_writes_nothing_when_it_thaws(cluster):
     cluster.apply(node("n1", 4))
     leader, standby = pair(cluster, QUICK)

@@ -4,7 +4,6 @@ import signal
 from contextlib import ExitStack
 from itertools import count
 
-from e2e.auditor import audit
 from e2e.harness.api import ApiError, collection, eventually
 from tests import builders as make
 
@@ -20,29 +19,6 @@ _FAULTS = (
     {"pattern": "/binding", "loses_reply": True},
     {"pattern": "", "status": 503},
 )
-# The most changes that fit into the time for which a fault can hide one from Berth.
-_STALENESS = 500
-
-
-def broken_promises(initial, changes, *, at_rest):
-    """Nothing can keep Berth from serving a wish whose withdrawal it has not heard of yet.
-
-    So a fault counts only if it is still one when those withdrawals come a little later.
-    """
-    faults = audit(initial, changes, is_backed=True, at_rest=at_rest)
-    if not faults:
-        return []
-    places = sorted(range(len(changes)), key=lambda n: n + _STALENESS * _is_withdrawal(*changes[n]))
-    remaining = audit(initial, [changes[n] for n in places], is_backed=True, at_rest=at_rest)
-    for excused in set(faults) - set(remaining):
-        print("A race with a deletion:", excused)
-    return sorted(set(faults) & set(remaining))
-
-
-def _is_withdrawal(change, manifest):
-    is_going = change == "DELETED" or "deletionTimestamp" in manifest["metadata"]
-    is_waiting_pod = manifest["kind"] == "Pod" and "nodeName" not in manifest["spec"]
-    return is_going and (is_waiting_pod or manifest["kind"] in ("Reservation", "PodGroup"))
 
 
 class Workload:

@@ -36,6 +36,11 @@ groups:
         for: 6h
         labels: {severity: info}
         annotations: {summary: "Reserved {{ $labels.resource }} has been almost unused for six hours."}
+      - alert: BerthBookingAtRisk
+        expr: berth_bookings_at_risk > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "A Reservation's room may not be free when it starts. See its Secured condition."}
       - alert: BerthMoveBlocked
         expr: berth_moves{state="Blocked"} > 0
         for: 5m

@@ -60,6 +60,7 @@ def _reservations(cluster: Cluster) -> Iterator[Metric]:
     ours = {uid: each.manifest for uid, each in book.bookings.items() if each.ours} | book.ended
     phases = _tally(Phase, (each.phase for each in ours.values()))
     yield gauge("berth_reservations", "Reservations.", phases, "phase")
+    yield gauge("berth_bookings_at_risk", "Due to be secured, and not.", len(book.at_risk()))
 
     slots = {
         row: hold
