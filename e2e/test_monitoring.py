@@ -3,10 +3,12 @@
 import re
 import shutil
 import subprocess
+import time
 
 import pytest
 import yaml
 
+from berth.api.meta import timestamp
 from berth.sandbox.control_plane import DEPLOY
 from e2e.harness.api import eventually, fetch
 from e2e.harness.replica import metric
@@ -75,6 +77,8 @@ def test_metrics_tell_how_things_stand(cluster):
     cluster.kubectl("wait", "--for=condition=Ready", f"pod/{guarded}")
     cluster.apply(movement("m", guarded, namespace=cluster.namespace))
     shows(1, "berth_moves", state="Blocked")
+    cluster.apply(reservation("too-large", 100, startsAt=timestamp(time.time())))
+    shows(1, "berth_bookings_at_risk")
     assert metric(cluster.berth_url, "rest_client_requests_total", code="201", method="POST") > 0
 
     served = fetch(f"{cluster.berth_url}/metrics")[1]
