@@ -161,3 +161,9 @@ def test_an_engine_is_wound_on_to_a_moment_to_come():
         assert wind_on(scene.restart().cluster, START + seconds) == []
         fits.append([bool(scene.attempt(each).best()) for each in (owner, stranger)])
     assert fits == [[False, False], [True, True], [True, False], [True, True]]
+
+
+def test_an_owner_that_arrives_just_behind_a_borrower_does_not_wait_for_the_periodic_retry():
+    scene = Scene(make.node("n0", 4), reservation("r", 4, lend=True)).settle()
+    scene.add(pod("b", 4, labels=BORROW), pod("owner", 4, labels=WEB)).settle()
+    assert scene.settle(1).evicted() == ["b"]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Protocol
 
 from berth.api.config import PreemptionSettings
-from berth.api.pod import Pod
+from berth.api.pod import ON_REQUEST, Pod
 from berth.api.pod_group import GroupKey, group_of
 from berth.api.quantity import PODS
 from berth.ledger.grants import taken_in
@@ -57,13 +57,7 @@ class Preemption:
 
     def reclaim(self, key: str, need: Need, now: float) -> Promise | None:
         """An owner takes its room back from borrowers, even if it may not preempt."""
-        ledger, holds, members = self._ledger, self._ledger.holds, need.request.members
-        if ledger.nodes.borrowed.is_empty or members[0].stands_in:
-            return None
-        owned = frozenset().union(*map(holds.owned_by, members))
-        nodes = {
-            hold.node for hold in map(holds.at, holds.rows_for(owned)) if hold.lends and hold.open
-        }
+        ledger, nodes = self._ledger, self._lent_by(need)
         toll = partial(Reclaiming, ledger, self._promises, self._gangs.bands(), nodes, now)
         if plan := plan_room(ledger, need.request, toll) if nodes else None:
             return Promise(
@@ -146,6 +140,9 @@ class Preemption:
 
     def worth_trying_again_at(self, need: Need, now: float) -> float:
         """After finding no victims: soon, if pods that could be some are just being bound."""
+        guests = (each for node in self._lent_by(need) for each in self._ledger.pods_on(node))
+        if any(p.is_assumed and self._ledger.timetable.leaves_by(p) == ON_REQUEST for p in guests):
+            return now + _BIND_TIME
         assumed = self._ledger.nodes.assumed_by_priority.items()
         on_their_way = any(count and level < need.priority for level, count in assumed)
         return now + _BIND_TIME if on_their_way and self._may_evict(need) else math.inf
@@ -161,6 +158,14 @@ class Preemption:
             promise.was_ripe = True
             return now
         return min([*waits, now + _LOOK_AROUND_EVERY])
+
+    def _lent_by(self, need: Need) -> set[str]:
+        """The nodes where borrowers may have the unit's room."""
+        holds, members = self._ledger.holds, need.request.members
+        if self._ledger.nodes.borrowed.is_empty or members[0].stands_in:
+            return set()
+        owned = frozenset().union(*map(holds.owned_by, members))
+        return {h.node for h in map(holds.at, holds.rows_for(owned)) if h.lends and h.open}
 
     def _may_evict(self, need: Need) -> bool:
         return need.may_preempt and self._settings.enabled
