@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from berth.api.pod import ON_REQUEST, Pod
 from berth.ledger.timetable import PRESENT
 from berth.scheduling.reservations.book import Reservations
@@ -34,7 +36,11 @@ def _clear_room(book: Reservations, booking: Booking, start: float, now: float) 
     """Borrowers are told in time to be gone at the start. Others have until then."""
     assert booking.terms is not None
     ledger, notice = book.ledger, book.settings.borrower_grace
-    slots, lends = booking.held(), booking.terms.spec.lend
+    table, like = ledger.nodes, booking.terms.stand_in
+    # Where all that is charged fits at once, nobody is in the way.
+    tight = np.any([table.free[name] < table.overlap[name] for name in like.requests], axis=0)
+    slots = [slot for slot in booking.held() if slot.node and tight[table.row_of[slot.node]]]
+    lends = booking.terms.spec.lend
     nodes = {slot.node for slot in slots if slot.node}
 
     def may_go(pod: Pod, leaves_by: float) -> bool:
