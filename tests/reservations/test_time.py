@@ -167,3 +167,10 @@ def test_an_owner_that_arrives_just_behind_a_borrower_does_not_wait_for_the_peri
     scene = Scene(make.node("n0", 4), reservation("r", 4, lend=True)).settle()
     scene.add(pod("b", 4, labels=BORROW), pod("owner", 4, labels=WEB)).settle()
     assert scene.settle(1).evicted() == ["b"]
+
+
+def test_a_booking_that_preempts_spares_a_pod_that_will_end_in_time():
+    urgent = booking(leadTime="2000s", slot={"priorityClassName": "high"})
+    pods = running("short", 500, 2), pod("long", 2, nodeName="n0")
+    scene = Scene(make.priority_class("high", 1000), make.node("n0", 4), *pods, urgent)
+    assert scene.settle().evicted() == ["long"]

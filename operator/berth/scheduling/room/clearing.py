@@ -142,7 +142,8 @@ class Clearing:
         node, leaving = estimate.node, estimate.leaving
         # With no hold there, arithmetic has shown each victim to be needed. They may be enough.
         has_holds = any(True for _ in self._ledger.holds.keys_on(node))
-        is_exact = not has_holds and self._fits_without(pod, node, leaving + estimate.victims)
+        is_plain = not has_holds and pod.window is None  # A booking can wait for some to end.
+        is_exact = is_plain and self._fits_without(pod, node, leaving + estimate.victims)
         needed = estimate.victims if is_exact else self._needed(pod, estimate)
         if needed is None or (victims := self._toll.whole(needed)) is None:
             return None
