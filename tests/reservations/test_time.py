@@ -174,3 +174,13 @@ def test_a_booking_that_preempts_spares_a_pod_that_will_end_in_time():
     pods = running("short", 500, 2), pod("long", 2, nodeName="n0")
     scene = Scene(make.priority_class("high", 1000), make.node("n0", 4), *pods, urgent)
     assert scene.settle().evicted() == ["long"]
+
+
+def test_a_booking_gets_the_room_of_a_jobs_pod_that_was_being_bound():
+    job = make.job("job", 1) | {"status": {"startTime": timestamp(START)}}
+    job["spec"]["activeDeadlineSeconds"] = 500
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "job", "uid": "job"}
+    scene = Scene(make.node("n0", 4), job, pod("short", 4, owner=owner))
+    (bind,) = scene.decide().binds
+    scene.add(booking()).settle().write(bind)
+    assert scene.settle(2).condition("r", "Secured")["status"] == "True"

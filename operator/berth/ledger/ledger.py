@@ -236,7 +236,10 @@ class Ledger:
                 self._grant(previous, -1)
                 self.confirmations += 1
                 self.touched.add(placement.node)
-            if placement.pod.lifetime or placement.node in self.timetable.shared:
+            leaves_by = self.timetable.leaves_by
+            if placement.node in self.timetable.shared or (
+                leaves_by(placement) != leaves_by(previous)
+            ):
                 self.note_new_ends(placement.node)
             return
         self.version = next(self._versions)

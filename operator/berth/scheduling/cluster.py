@@ -313,6 +313,9 @@ class Cluster:
             previous.pod if previous else None, placement.pod if placement else None
         )
         sides = [each for each in (previous, placement) if each]
+        leaves_by = ledger.timetable.leaves_by
+        if previous and placement and leaves_by(placement) < leaves_by(previous):
+            self.reservations.retry_bookings()
         if ledger.version != version:
             self.surprise(pod_change(previous, placement))
             self.reservations.pod_changed(uid)

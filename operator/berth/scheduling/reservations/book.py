@@ -298,6 +298,10 @@ class Reservations:
         nodes, name = frozenset(pod.node_name for pod in lodgers), booking.manifest.scheduler_name
         self.on_eviction(Eviction(lodgers, name, booking.uid, nodes, OVERSTAYED))
 
+    def retry_bookings(self) -> None:
+        """A pod turns out to end sooner than it seemed to."""
+        self._queue.wake(Change.HOLD_OPENED | Change.ROOM_FREED)
+
     def at_risk(self) -> list[Booking]:
         """Those that are booked ahead and due to be secured, and are not."""
         return [each for each in self.bookings.values() if each.ours and each.is_at_risk]
