@@ -184,3 +184,9 @@ def test_a_booking_gets_the_room_of_a_jobs_pod_that_was_being_bound():
     (bind,) = scene.decide().binds
     scene.add(booking()).settle().write(bind)
     assert scene.settle(2).condition("r", "Secured")["status"] == "True"
+
+
+def test_a_gang_that_borrows_booked_room_is_sent_away_whole_at_the_start():
+    scene = Scene(*small_nodes(2), booking()).settle()
+    assert len(scene.add(*make.gang("g", 2, labels=BORROW)).settle().bound()) == 2
+    assert scene.settle(1000).evicted() == ["g-0", "g-1"]

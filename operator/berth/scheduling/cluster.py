@@ -34,6 +34,7 @@ from berth.scheduling.reservations.book import Reservations
 from berth.scheduling.room.preemption import Preemption
 from berth.scheduling.room.promises import Kind, Promises
 from berth.scheduling.room.starvation import Starvation
+from berth.scheduling.room.tolls import Reclaiming
 from berth.scheduling.standing import StandingPods
 from berth.scheduling.units import LonePod
 from berth.scheduling.workloads import Workloads
@@ -65,7 +66,7 @@ class Cluster:
         self.replacements = Replacements(
             self.reservations, self.workloads, self.queue, config.reservations
         )
-        self.reservations.on_eviction = self.evict
+        self.reservations.on_eviction = self._send_away
         self.queue.on_remove = self._unit_left
         self.backing.on_news = lambda hold: self.reservations.mark_changed(hold.partition("/")[0])
         self.backing.is_leaving = lambda pod: self.promises.awaited_until(pod) is not None
@@ -249,6 +250,14 @@ class Cluster:
                 longest_grace=int(self.reservations.settings.borrower_grace)
             )
         self.plan.evictions.append(eviction)
+
+    def _send_away(self, eviction: Eviction) -> None:
+        """A gang that would fall below its minimum goes whole."""
+        now, band_of = self.ledger.timetable.now, self.gangs.bands()
+        toll = Reclaiming(self.ledger, self.promises, band_of, (), now)
+        victims = toll.whole(eviction.victims) or eviction.victims
+        self.promises.doom(victims, now)
+        self.evict(eviction._replace(victims=victims))
 
     def notify(self, pod: Pod, reason: str, note: str) -> None:
         self.plan.notices.append(Notice(Subject.pod(pod), reason, note))

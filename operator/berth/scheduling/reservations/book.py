@@ -293,8 +293,7 @@ class Reservations:
         self._follow_record(booking, resync=True)
         self.enqueue(booking, retry=True)
 
-    def send_away(self, lodgers: list[Pod], booking: Booking, now: float) -> None:
-        self.promises.doom(lodgers, now)
+    def send_away(self, lodgers: list[Pod], booking: Booking) -> None:
         nodes, name = frozenset(pod.node_name for pod in lodgers), booking.manifest.scheduler_name
         self.on_eviction(Eviction(lodgers, name, booking.uid, nodes, OVERSTAYED))
 

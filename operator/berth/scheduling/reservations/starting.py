@@ -60,7 +60,7 @@ def _clear_room(book: Reservations, booking: Booking, start: float, now: float) 
                 ledger.remove_hold(hold.key)
         victims = in_the_way(ledger, book.promises, sorted(crowded), may_go)
     if victims:
-        book.send_away(victims, booking, now)
+        book.send_away(victims, booking)
     if now >= start + notice + _PATIENCE:
         for slot in (each for each in slots if each.node in crowded):
             book.lose(booking, slot)
