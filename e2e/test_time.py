@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+import pytest
 import yaml
 
 from berth.api.meta import parse_timestamp, timestamp
@@ -75,3 +76,13 @@ def test_an_owner_gets_lent_room_back_within_the_capped_grace_period(cluster):
     (spared,) = cluster.bound("b")
     assert eventually(lambda: cluster.events({"b0": "b1", "b1": "b0"}[spared], "Reclaimed"))
     assert "stranger" not in cluster.bound()
+
+
+def test_a_borrower_cannot_take_back_its_word(cluster):
+    cluster.apply(*make.small_nodes(1), make.reservation("r", 4, lend=True))
+    cluster.reservation("r")
+    cluster.apply(make.pod("b", 4, labels=BORROW))
+    eventually(lambda: cluster.bound("b"))
+    cluster.kubectl("annotate", "pod", "b", "other=fine")
+    with pytest.raises(Exception, match="cannot change"):
+        cluster.kubectl("annotate", "pod", "b", "berth.dev/leaves-by-")

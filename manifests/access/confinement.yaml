@@ -130,3 +130,23 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-nodes}
 spec: {policyName: berth-nodes, validationActions: [Deny]}
+---
+# Or a guest could keep the room that it was lent.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-guests}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  validations:
+    - expression: >-
+        !has(oldObject.spec.nodeName) ||
+        object.metadata.?annotations[?'berth.dev/leaves-by'] ==
+        oldObject.metadata.?annotations[?'berth.dev/leaves-by']
+      message: the annotation berth.dev/leaves-by cannot change once the pod has a node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-guests}
+spec: {policyName: berth-guests, validationActions: [Deny]}
