@@ -69,6 +69,8 @@ class Reservations:
         self._awaited: dict[Owners, dict[str, float]] = {}
         self._adopted: dict[str, SlotKey] = {}
         self._by_controller: set[str] = set()
+        # Those that are booked ahead, and are in the queue.
+        self._seeking: set[str] = set()
         #: By label key: the UIDs of ours that have it, ended ones included.
         self.labelled: Tally[str, str] = Tally()
         # By a claim that their template names, or by the UID of the pod that they replace.
@@ -299,7 +301,8 @@ class Reservations:
 
     def retry_bookings(self) -> None:
         """A pod turns out to end sooner than it seemed to."""
-        self._queue.wake(Change.HOLD_OPENED | Change.ROOM_FREED)
+        for uid in self._seeking:
+            self._queue.nudge(uid)
 
     def at_risk(self) -> list[Booking]:
         """Those that are booked ahead and due to be secured, and are not."""
@@ -318,7 +321,10 @@ class Reservations:
         may_place = booking.ours and not (booking.fault or booking.expired or booking.terminating)
         if wants_a_node and may_place and booking.terms and (booking.is_due or not booking.window):
             self._queue.add(Slots(booking.uid, booking.terms.stand_in.priority), retry=retry)
+            if booking.is_ahead:
+                self._seeking.add(booking.uid)
         else:
+            self._seeking.discard(booking.uid)
             self._queue.remove(booking.uid)
             self.backing.ask(asking_site(booking.uid), [])
             for slot in booking.slots.values():
@@ -401,6 +407,7 @@ class Reservations:
             self._queue.remove(uid)
             self.backing.ask(asking_site(uid), [])
             self._by_controller.discard(uid)
+            self._seeking.discard(uid)
             self._index_claims(booking, -1)
             self._stop_awaiting(booking)
             for slot in booking.slots.values():
