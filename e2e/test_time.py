@@ -86,3 +86,14 @@ def test_a_borrower_cannot_take_back_its_word(cluster):
     cluster.kubectl("annotate", "pod", "b", "other=fine")
     with pytest.raises(Exception, match="cannot change"):
         cluster.kubectl("annotate", "pod", "b", "berth.dev/leaves-by-")
+
+
+def test_a_borrower_that_is_terminating_already_is_hurried(cluster):
+    cluster.restart_berth(config={"reservations": {"borrowerGrace": "1s"}})
+    cluster.apply(*make.small_nodes(1), make.reservation("r", 4, lend=True))
+    cluster.reservation("r")
+    cluster.apply(make.pod("b", 4, labels=BORROW, terminationGracePeriodSeconds=3600))
+    eventually(lambda: cluster.pods()["b"]["status"]["phase"] == "Running")
+    cluster.kubectl("delete", "pod", "b", "--wait=false")
+    cluster.apply(make.pod("owner", 4, labels={"app": "web"}))
+    assert cluster.taken_by("owner") == "r"

@@ -190,3 +190,13 @@ def test_a_gang_that_borrows_booked_room_is_sent_away_whole_at_the_start():
     scene = Scene(*small_nodes(2), booking()).settle()
     assert len(scene.add(*make.gang("g", 2, labels=BORROW)).settle().bound()) == 2
     assert scene.settle(1000).evicted() == ["g-0", "g-1"]
+
+
+@pytest.mark.parametrize("is_booked", [False, True])
+def test_a_borrower_that_is_terminating_slowly_is_hurried(is_booked):
+    slot = booking() if is_booked else reservation("r", 4, lend=True)
+    slow = pod("b", 4, labels=BORROW, terminationGracePeriodSeconds=3600)
+    scene = Scene(*small_nodes(1), slot).settle().add(slow).settle()
+    scene.edit("Pod", "b", metadata={"deletionTimestamp": timestamp(START + 3600)})
+    scene.add(pod("owner", 4, labels=WEB)).settle(970)
+    assert scene.objects["Pod", "b"]["metadata"]["deletionTimestamp"] == timestamp(START + 1000)

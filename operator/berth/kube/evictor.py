@@ -78,7 +78,9 @@ class Evictor:
 
     async def _delete(self, eviction: Eviction, pod: Pod) -> None:
         options: dict[str, object] = {"preconditions": {"uid": pod.uid}}
-        if eviction.longest_grace and pod.grace_period > eviction.longest_grace:
+        if eviction.longest_grace and (
+            pod.terminating or pod.grace_period > eviction.longest_grace
+        ):
             options["gracePeriodSeconds"] = eviction.longest_grace
         await self._client.request("DELETE", pod_path(pod), options)
         subject, events = Subject.pod(pod, eviction.scheduler_name), self._writers.events

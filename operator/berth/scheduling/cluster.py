@@ -226,8 +226,11 @@ class Cluster:
 
     def is_to_be_evicted(self, uid: str, now: float) -> bool:
         placed = self.ledger.placements.get(uid)
-        if placed is None or placed.pod.terminating:
+        if placed is None:
             return False
+        if placed.pod.deleted_at is not None:  # A guest's grace period can still be cut short.
+            is_slow = placed.pod.deleted_at > now + self.reservations.settings.borrower_grace + 1
+            return is_slow and placed.pod.leaves_by < math.inf and uid in self.promises.doomed
         return now < (self.promises.awaited_until(placed.pod) or 0) < math.inf
 
     def unassume(self, uid: str) -> None:

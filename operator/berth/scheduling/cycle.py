@@ -181,7 +181,8 @@ class Cycle:
         else:
             if promised and promised.standing:  # It is stuck. The next turn is an ordinary one.
                 return stuck._replace(until=now)
-            promise = preemption.reclaim(key, need, now)
+            grace = self.cluster.reservations.settings.borrower_grace
+            promise = preemption.reclaim(key, need, now, grace)
             if promise is None and not stuck.tried_in_vain:
                 promise = preemption.plan(key, need, now)
         if promise:

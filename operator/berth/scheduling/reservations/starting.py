@@ -58,7 +58,7 @@ def _clear_room(book: Reservations, booking: Booking, start: float, now: float) 
             ]
             for hold in (each for each in others if each and each.end <= start):
                 ledger.remove_hold(hold.key)
-        victims = in_the_way(ledger, book.promises, sorted(crowded), may_go)
+        victims = in_the_way(ledger, book.promises, sorted(crowded), may_go, notice)
     if victims:
         book.send_away(victims, booking)
     if now >= start + notice + _PATIENCE:

@@ -1,5 +1,6 @@
 """Sends away the pods that had room only until somebody else needed it."""
 
+import math
 from collections.abc import Callable, Iterable
 
 from berth.api.pod import Pod
@@ -10,7 +11,11 @@ OVERSTAYED = "its time in room that is held for others is up"
 
 
 def in_the_way(
-    ledger: Ledger, promises: Promises, nodes: Iterable[str], may_go: Callable[[Pod, float], bool]
+    ledger: Ledger,
+    promises: Promises,
+    nodes: Iterable[str],
+    may_go: Callable[[Pod, float], bool],
+    grace: float = math.inf,
 ) -> list[Pod]:
     """Just enough pods for these nodes to be short of nothing. Call it in a fork.
 
@@ -22,6 +27,7 @@ def in_the_way(
             continue
         bound = [each for each in ledger.pods_on(node) if each.pod.is_bound]
         leaving = [each for each in bound if promises.awaited_until(each.pod) is not None]
+        leaving = [p for p in leaving if not promises.dawdles(p.pod, timetable.now, grace)]
         due = [p for p in bound if p not in leaving and may_go(p.pod, timetable.leaves_by(p))]
         for each in leaving + due:
             ledger.remove_pod(each.pod.uid)

@@ -55,10 +55,10 @@ class Preemption:
         self._ledger, self._promises = ledger, promises
         self._gangs, self._waits, self._settings = gangs, waits, settings
 
-    def reclaim(self, key: str, need: Need, now: float) -> Promise | None:
+    def reclaim(self, key: str, need: Need, now: float, grace: float) -> Promise | None:
         """An owner takes its room back from borrowers, even if it may not preempt."""
         ledger, nodes = self._ledger, self._lent_by(need)
-        toll = partial(Reclaiming, ledger, self._promises, self._gangs.bands(), nodes, now)
+        toll = partial(Reclaiming, ledger, self._promises, self._gangs.bands(), nodes, now, grace)
         if plan := plan_room(ledger, need.request, toll) if nodes else None:
             return Promise(
                 key, need.priority, Kind.PREEMPTION, plan.places, plan.victims, reclaims=True

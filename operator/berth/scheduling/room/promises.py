@@ -125,6 +125,10 @@ class Promises:
         since = self.doomed.get(pod.uid) if pod.deleted_at is None else pod.deleted_at
         return None if since is None else since + self._patience
 
+    def dawdles(self, pod: Pod, now: float, grace: float) -> bool:
+        """It is terminating, but more slowly than a guest may, and has not been told to hurry."""
+        return pod.uid not in self.doomed and (pod.deleted_at or 0) > now + grace + 1
+
     def give_up_evictions(self, now: float) -> list[Pod]:
         """Return the pods that were to be evicted, and have not even begun to terminate."""
         if now < self._next_sweep:

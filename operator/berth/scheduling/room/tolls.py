@@ -154,18 +154,23 @@ class Reclaiming(Evicting):
         band_of: Callable[[Pod], Band | None],
         nodes: Container[str],
         now: float,
+        grace: float = math.inf,
     ) -> None:
         super().__init__(
             ledger, promises, band_of, sys.maxsize, now, may_evict=True, own_group=None
         )
-        self._nodes = nodes
+        self._nodes, self._grace = nodes, grace
+
+    def is_leaving(self, pod: Pod) -> bool:
+        return super().is_leaving(pod) and not self._promises.dawdles(pod, self._now, self._grace)
 
     def freeable(self) -> ExtraRoom:
         return lambda name: self._ledger.nodes.borrowed[name].astype(float)
 
     def may_remove(self, pod: Pod) -> bool:
         is_borrower = pod.leaves_by == ON_REQUEST and pod.node_name in self._nodes
-        return is_borrower and super().may_remove(pod)
+        dawdles = self._promises.dawdles(pod, self._now, self._grace)
+        return is_borrower and (dawdles or super().may_remove(pod))
 
 
 class Waiting:
