@@ -200,3 +200,10 @@ def test_a_borrower_that_is_terminating_slowly_is_hurried(is_booked):
     scene.edit("Pod", "b", metadata={"deletionTimestamp": timestamp(START + 3600)})
     scene.add(pod("owner", 4, labels=WEB)).settle(970)
     assert scene.objects["Pod", "b"]["metadata"]["deletionTimestamp"] == timestamp(START + 1000)
+
+
+def test_headroom_does_not_evict_the_owner_that_spent_it():
+    warm = reservation("r", 4, refill=True, slot={"priorityClassName": "high"})
+    scene = Scene(make.priority_class("high", 1000), *small_nodes(1), warm).settle()
+    scene.add(pod("owner", 4, labels=WEB)).settle()
+    assert (scene.taken_by("owner"), scene.evicted()) == ("r", [])

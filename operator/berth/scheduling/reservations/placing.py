@@ -142,11 +142,13 @@ class SlotPlacer:
         if len(slots) > 1:
             summary = f"Only {outcome.fitting} of {len(slots)} slots fit. For one more, {summary}"
         stored = {(f"{booking.uid}/{each.id}", each.node_name) for each in booking.stored.slots}
+        # Nobody is evicted for room that would then stand idle.
+        is_early = booking.is_ahead and self._terms.spec.lead_time is None
+        is_refill = booking.refills and booking.secured_since is not None
         need = Need(
             request,
             stand_in.priority,
-            # Nobody is evicted for room that would then stand idle.
-            stand_in.may_preempt and not (booking.is_ahead and self._terms.spec.lead_time is None),
+            stand_in.may_preempt and not (is_early or is_refill),
             preemptor=booking.uid,
             is_recorded=lambda pod, node: (pod.uid, node) in stored,
             asking_since=self._asking_since(),
