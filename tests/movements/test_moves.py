@@ -163,3 +163,21 @@ def test_a_dry_run_and_a_hopeless_wish_move_nothing(gpus, dry, phase):
     scene = fragmented().add(make.pod("big", requests={GPU: gpus}), room_for("big", dryRun=dry))
     assert scene.run(8).outcome()["phase"] == phase
     assert (len(scene.moves()), scene.evictions, scene.holds()) == (2 * dry, [], [])
+
+
+def test_a_member_that_goes_by_itself_does_not_get_its_gang_evicted_with_no_hold():
+    members = workload("g", "n0", "n1", "n2", cpu=4, labels=make.member_of("g"))
+    scene = MovingScene(*small_nodes(6), make.pod_group("g", 2), *members, movement("m", "g-0"))
+    scene.run(1).add(*(make.pod(f"t{n}", 4, nodeName=f"n{n}") for n in (3, 4, 5)))
+    assert (scene.replace("g-2").run(15).evictions, scene.holds()) == ([], [])
+
+
+@pytest.mark.parametrize("steps", [0, 2])
+def test_a_member_that_joins_while_the_gang_waits_moves_with_it(steps):
+    group = make.pod_group("g", 2, topology={"required": ["rack"]})
+    members = workload("g", "a1-0", "a1-1", cpu=4, labels=make.member_of("g"))
+    scene = MovingScene(*make.racks(a1=2, a3=2), group, *members, movement("m", "g-0")).run(steps)
+    scene.add(make.budget("b", {"app": "g"}, 0)).run(3).replace("g-1").run(3)
+    assert not scene.evictions
+    scene.add(make.budget("b", {"app": "g"}, 2)).run(20)
+    assert sorted(scene.bound().values()) == ["a3-0", "a3-1"]

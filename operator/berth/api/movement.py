@@ -184,6 +184,11 @@ class Move(Model):
     """While it is under way: the pods that are not its replacement."""
 
     @property
+    def is_due(self) -> bool:
+        """Its room is held, and nothing is known to stand in its eviction's way."""
+        return self.state is MoveState.HELD and not self.message
+
+    @property
     def is_done(self) -> bool:
         return self.state in (MoveState.LANDED, MoveState.MISMATCHED)
 

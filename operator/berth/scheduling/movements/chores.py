@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from berth.api.meta import GROUP, VERSION, timestamp
-from berth.api.movement import MOVEMENT_LABEL, Move, MovementStatus, MoveState
+from berth.api.movement import MOVEMENT_LABEL, Move, MovementStatus
 from berth.api.pod import Pod
 from berth.api.quantity import PODS
 from berth.api.reservation import ReservationManifest
@@ -50,7 +50,7 @@ def chores_of(cluster: Cluster, movement: Movement) -> Chores:
     chores.cordon = [node.name for node in drained if not node.cordoned]
     if movement.verdict and movement.verdict.reason == DRAINED:
         chores.hand_over = [node.name for node in drained if node.name in book.cordoned]
-    stored = {move.reservation: move.state for move in movement.stored.moves if move.reservation}
+    stored = {move.reservation: move.is_due for move in movement.stored.moves if move.reservation}
     for batch in movement.batches():
         running = [
             (m, p.pod)
@@ -67,9 +67,7 @@ def chores_of(cluster: Cluster, movement: Movement) -> Chores:
             for _, pod in running
         ):
             begun = len(running) < len(batch)
-            if begun or all(
-                stored.get(move.reservation or "") is MoveState.HELD for move, _ in running
-            ):
+            if begun or all(stored.get(move.reservation or "") for move, _ in running):
                 chores.evict.append([pod for _, pod in running])
     return chores
 

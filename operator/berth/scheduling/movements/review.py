@@ -10,7 +10,7 @@ from berth.api.pod import Pod
 from berth.api.reservation import SlotKey
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.conditions import Verdict
-from berth.scheduling.movements.destinations import enter_successors
+from berth.scheduling.movements.destinations import enter_successors, move_of
 from berth.scheduling.movements.landing import follow_replacement, siblings_of
 from berth.scheduling.movements.mobility import Mobility
 from berth.scheduling.movements.movement import Movement, has_begun
@@ -22,6 +22,7 @@ OVERTIME = 600.0
 #: The reason that says that a drain has only its cordons left to hand over to the user.
 DRAINED = "Drained"
 _RETRY_AFTER, _RETRY_REFUSED_AFTER = 0.5, 5.0
+_GANG_CHANGED = "Its gang's members have changed."
 
 
 class MovementReview:
@@ -66,13 +67,19 @@ class MovementReview:
     # Moves that are under way.
 
     def _follow(self, batch: list[Move]) -> None:
+        # A member that goes by itself must not pull the rest of its gang after it.
+        was_due = len(batch) == 1 or self._is_committed(batch) or all(m.is_due for m in batch)
         for move in batch:
             if move.state is MoveState.EVICTED or not move.pod.uid or self._running(move):
                 continue
-            if move.siblings:
+            if move.siblings and was_due:
                 move.state, move.message = MoveState.EVICTED, None
             else:
                 move.state, move.message = MoveState.MISMATCHED, "It went before its turn."
+                move.reservation = move.siblings = None
+                if not was_due:
+                    self._block(batch, _GANG_CHANGED, _RETRY_REFUSED_AFTER)
+                    self._movement.is_stale = self._spec.make_room_for is not None
         for move in batch:
             if move.state is MoveState.EVICTED:
                 follow_replacement(self._cluster, move)
@@ -85,7 +92,9 @@ class MovementReview:
         if self._is_committed(batch):  # A gang that has begun to move is finished.
             for move, why in zip(batch, refused, strict=True):
                 move.message = why or move.message
-        elif why := next(filter(None, [*refused, *map(self._trouble, waiting)]), ""):
+        elif why := next(filter(None, [*refused, *map(self._trouble, waiting)]), "") or (
+            waiting and self._newcomers(batch) and _GANG_CHANGED
+        ):
             self._block(batch, why, _RETRY_REFUSED_AFTER)
             self._movement.is_stale = self._spec.make_room_for is not None
 
@@ -97,6 +106,14 @@ class MovementReview:
             else ()
         )
         return has_begun(batch) or any(move.replacement for move in fellows)
+
+    def _newcomers(self, batch: list[Move]) -> list[Pod]:
+        """The members that have joined its gang since it was planned."""
+        gang = next(filter(None, (self._cluster.gangs.of(move.pod.uid) for move in batch)), None)
+        if gang is None:
+            return []
+        pods = (each for m in self._movement.moves for each in (m.pod, m.replacement) if each)
+        return gang.alive({each.uid for each in pods})
 
     def _is_held(self, move: Move) -> bool:
         booking = self._book.booking_of(move)
@@ -173,6 +190,10 @@ class MovementReview:
                 return
             if self._now < movement.retry_at.get(pods[0].uid, 0):
                 continue
+            for pod in self._newcomers(batch):
+                movement.moves.append(move := move_of(pod))
+                batch.append(move)
+                pods.append(pod)
             if why := mobility.never(pods[0]):
                 self._block(batch, why, math.inf)
                 continue
