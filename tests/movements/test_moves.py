@@ -181,3 +181,13 @@ def test_a_member_that_joins_while_the_gang_waits_moves_with_it(steps):
     assert not scene.evictions
     scene.add(make.budget("b", {"app": "g"}, 2)).run(20)
     assert sorted(scene.bound().values()) == ["a3-0", "a3-1"]
+
+
+def test_a_moves_reservation_that_a_tenant_enlarges_is_subject_to_the_quota():
+    full = make.quota({"requests.cpu": "1"}, {"requests.cpu": "1"})
+    scene = MovingScene(*small_nodes(2, 64), *workload("web", "n0"), full, movement("m", "web-0"))
+    scene.run(2).add(make.budget("b", {"app": "web"}, 0)).run(1)
+    assert states(scene) == ["Held"]
+    (hold,) = scene.holds()
+    scene.edit("Reservation", hold, spec={"replicas": 50}).settle()
+    assert sum("nodeName" in slot for slot in scene.status(hold)["slots"]) == 1

@@ -47,6 +47,14 @@ class SlotPlacer:
         self._book, self._booking, self._terms = book, booking, booking.terms
         self._waiting, self._promised = waiting, promised
         self._ledger = book.ledger
+        # A tenant can edit the Reservation, so only what mirrors the moved pod is free of quota.
+        moved = None if for_a_move is None else self._ledger.placements.get(booking.replaces)
+        self._is_free_of_quota = (
+            moved is not None
+            and self._terms.spec.replicas == 1
+            and not booking.refills
+            and not Counter(self._terms.stand_in.requests) - Counter(moved.pod.requests)
+        )
         self._profile = book.profiles[booking.manifest.scheduler_name]
         self._topology = self._terms.spec.topology or ANYWHERE
         self._pinned = [
@@ -214,7 +222,7 @@ class SlotPlacer:
     def _quota_refusal(self, slots: list[Slot], adopted: dict[Slot, list[Pod]]) -> str:
         template, namespace = self._terms.template, self._terms.stand_in.namespace
         quotas = self._book.quotas
-        if self._for_a_move is not None or not quotas.apply_to(namespace):
+        if self._is_free_of_quota or not quotas.apply_to(namespace):
             return ""
         # Owners that exist already are counted by the API server, and must not be counted twice.
         owners, catalog = self._terms.owners, self._ledger.catalog
