@@ -265,6 +265,10 @@ spec:
                           description: Whether the replacement has the same name,
                             as in a StatefulSet.
                           type: boolean
+                        isRead:
+                          description: Whether Berth can tell how many pods the controller
+                            wants.
+                          type: boolean
                         newest:
                           description: When the newest of them was created.
                           type: string

@@ -191,3 +191,13 @@ def test_a_moves_reservation_that_a_tenant_enlarges_is_subject_to_the_quota():
     (hold,) = scene.holds()
     scene.edit("Reservation", hold, spec={"replicas": 50}).settle()
     assert sum("nodeName" in slot for slot in scene.status(hold)["slots"]) == 1
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_move_does_not_wait_for_a_replacement_that_is_not_wanted(deleted):
+    scene = MovingScene(*small_nodes(2), *workload("a", "n0"), *workload("b", "n0"))
+    scene.add(movement(drain={"nodes": ["n0"]})).run(3).edit("ReplicaSet", "a", spec={"replicas": 0})
+    if deleted:
+        scene.delete("ReplicaSet", "a")
+    scene.delete("Pod", "a-0").run()
+    assert (scene.outcome()["phase"], scene.bound()) == ("Succeeded", {"b-0x": "n1"})

@@ -148,6 +148,8 @@ class Siblings(Model):
     """The controller's UID."""
     keeps_name: bool = False
     """Whether the replacement has the same name, as in a StatefulSet."""
+    is_read: bool = False
+    """Whether Berth can tell how many pods the controller wants."""
     newest: str = ""
     """When the newest of them was created."""
     uids: list[str] = []

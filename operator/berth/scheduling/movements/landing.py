@@ -14,7 +14,11 @@ def siblings_of(cluster: Cluster, pod: Pod) -> Siblings:
     newest = max((each.created for each in running), default=pod.created)
     uids = [each.uid for each in running if each.created == newest]
     return Siblings(
-        controller=link.uid, keeps_name=link.kind == "StatefulSet", newest=newest, uids=uids
+        controller=link.uid,
+        keeps_name=link.kind == "StatefulSet",
+        is_read=cluster.ledger.catalog.controller_of(pod) is not None,
+        newest=newest,
+        uids=uids,
     )
 
 
@@ -26,11 +30,23 @@ def follow_replacement(cluster: Cluster, move: Move) -> None:
         stored = cluster.movements.reservation_of(move)
         if move.replacement or (stored and stored.phase == "Succeeded"):
             _finish(move, move.replacement.node if move.replacement else move.to)
+        elif _is_not_missed(cluster, move):
+            move.reservation = move.siblings = None
+            move.state, move.message = MoveState.MISMATCHED, "Its controller wants no replacement."
         return
     move.replacement = Replacement(name=pod.name, node=pod.node_name, uid=pod.uid)
     move.reservation = None
     if pod.ready:
         _finish(move, pod.node_name)
+
+
+def _is_not_missed(cluster: Cluster, move: Move) -> bool:
+    """Its workload has been scaled down, rolled over or deleted, or has finished."""
+    siblings, placed = move.siblings, cluster.ledger.placements.get(move.pod.uid)
+    if not (siblings and siblings.is_read) or (placed and not placed.pod.terminating):
+        return False
+    workloads = cluster.workloads
+    return len(workloads.running(siblings.controller)) >= workloads.wanted(siblings.controller)
 
 
 def _finish(move: Move, node: str | None) -> None:
