@@ -201,3 +201,12 @@ def test_a_move_does_not_wait_for_a_replacement_that_is_not_wanted(deleted):
         scene.delete("ReplicaSet", "a")
     scene.delete("Pod", "a-0").run()
     assert (scene.outcome()["phase"], scene.bound()) == ("Succeeded", {"b-0x": "n1"})
+
+
+def test_a_sibling_that_came_before_the_eviction_is_not_the_replacement():
+    scene = MovingScene(*small_nodes(3), *workload("web", "n0", "n2"), movement("m", ("web-0", "n1")))
+    scene.replaces = False
+    scene.run(2).add(make.budget("b", {"app": "web"}, 0)).replace("web-1").run(4)
+    scene.add(make.budget("b", {"app": "web"}, 1)).run(5)
+    assert (states(scene), len(scene.holds())) == (["Evicted"], 1)
+    assert scene.replace("web-0").run(3).node_of("web-0x") == "n1"

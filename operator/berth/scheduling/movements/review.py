@@ -5,7 +5,8 @@ Every step is worked out afresh from the moves and the books, so a new leader ca
 
 import math
 
-from berth.api.movement import Move, MovementPhase, MoveState
+from berth.api.meta import OwnerReference
+from berth.api.movement import Move, MovementPhase, MoveState, Siblings
 from berth.api.pod import Pod
 from berth.api.reservation import SlotKey
 from berth.scheduling.cluster import Cluster
@@ -32,6 +33,7 @@ class MovementReview:
         self._cluster, self._book, self._ledger = cluster, cluster.movements, cluster.ledger
         self._movement, self._spec, self._now = movement, movement.manifest.spec, now
         self._planner = Planner(cluster, movement)
+        self._siblings: dict[OwnerReference | None, Siblings] = {}
 
     def run(self) -> None:
         movement = self._movement
@@ -87,6 +89,8 @@ class MovementReview:
             m for m in batch if m.reservation and not m.is_done and m.state is not MoveState.EVICTED
         ]
         for move in waiting:
+            if pod := self._running(move):  # Whoever has come so far is not its replacement.
+                move.siblings = self._siblings_of(pod)
             move.state = MoveState.HELD if self._is_held(move) else MoveState.PLANNED
         refused = [self._movement.refusals.pop(move.pod.uid, "") for move in batch]
         if self._is_committed(batch):  # A gang that has begun to move is finished.
@@ -227,7 +231,12 @@ class MovementReview:
                 move.state, move.message, move.to = MoveState.PLANNED, None, destinations[pod.uid]
                 move.tries += 1
                 move.reservation = f"move-{self._movement.uid[-8:]}-{pod.uid[-12:]}-{move.tries}"
-                move.siblings = siblings_of(self._cluster, pod)
+                move.siblings = self._siblings_of(pod)
+
+    def _siblings_of(self, pod: Pod) -> Siblings:
+        if pod.controller not in self._siblings:
+            self._siblings[pod.controller] = siblings_of(self._cluster, pod)
+        return self._siblings[pod.controller]
 
     def _block(self, batch: list[Move], why: str, pause: float) -> None:
         for move in (each for each in batch if not each.is_done):
