@@ -39,6 +39,8 @@ class Mobility:
         return self.over_budget(pods, counted)
 
     def over_budget(self, pods: Sequence[Pod], counted: Sequence[Pod] = ()) -> str:
+        if not any(self._cluster.ledger.catalog.budgets.get(pod.namespace) for pod in pods):
+            return ""
         # A pod that is not Ready costs a budget nothing. Whether it may go is the API server's say.
         ready = [[pod for pod in each if pod.ready] for each in (pods, counted)]
         if budget := self._budgets.exceeded_by(*ready):

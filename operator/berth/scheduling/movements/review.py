@@ -176,9 +176,14 @@ class MovementReview:
     # Moves that have yet to start.
 
     def _start_batches(self) -> None:
+        """In one fork, so that each destination is entered once, and not once for every other."""
+        with self._ledger.trial():
+            self._start_what_may_start()
+
+    def _start_what_may_start(self) -> None:
         movement, mobility, pins = self._movement, self._planner.mobility(), self._planner.pins()
         started = [batch for batch in movement.batches() if any(m.siblings for m in batch)]
-        count = len(started)
+        count, entered = len(started), False
         counted = [pod for batch in started for move in batch if (pod := self._running(move))]
         for batch in movement.batches():
             pods = list(filter(None, map(self._running, batch)))
@@ -202,24 +207,29 @@ class MovementReview:
                 self._block(batch, why, math.inf)
                 continue
             planned = {move.pod.uid: move.to for move in batch if move.to}
-            with self._ledger.trial():
-                found = mobility.not_now(pods, counted) or self._destinations(
-                    mobility, pods, planned, pins
-                )
+            if not entered:
+                self._enter_holds_on_their_way(mobility)
+                entered = True
+            found = mobility.not_now(pods, counted) or self._destinations(
+                mobility, pods, planned, pins
+            )
             if isinstance(found, str):
                 self._block(batch, found, _RETRY_AFTER)
             else:
                 self._start(batch, found)
                 count, counted = count + 1, counted + pods
 
-    def _destinations(
-        self, mobility: Mobility, pods: list[Pod], planned: dict[str, str], pins: dict[str, str]
-    ) -> dict[str, str] | str:
+    def _enter_holds_on_their_way(self, mobility: Mobility) -> None:
         ledger, movement = self._ledger, self._movement
         for move in (m for batch in movement.batches() for m in batch if m.reservation and m.to):
             booking = self._book.booking_of(move)
             if (pod := self._running(move)) and not (booking and booking.held()):
-                ledger.set_pod(mobility.successor(pod), move.to or "")  # Its hold is on its way.
+                ledger.set_pod(mobility.successor(pod), move.to or "")
+
+    def _destinations(
+        self, mobility: Mobility, pods: list[Pod], planned: dict[str, str], pins: dict[str, str]
+    ) -> dict[str, str] | str:
+        ledger, movement = self._ledger, self._movement
         found = enter_successors(ledger, mobility, pods, planned, movement.nodes or ())
         if isinstance(found, str) and any(pins.get(uid) != node for uid, node in planned.items()):
             return enter_successors(ledger, mobility, pods, pins, movement.nodes or ())
