@@ -48,3 +48,9 @@ def test_the_time_is_the_pods_but_capped(keep, seconds):
 def test_a_bad_duration_is_reported_and_holds_nothing():
     scene = full_node(keep="soon").delete("Pod", "web-0").run(1)
     assert (scene.bound(), scene.notices[0].reason) == ({"rival": "n0"}, "InvalidAnnotation")
+
+
+def test_a_label_in_another_namespace_does_not_count_as_the_workloads_hold():
+    foreign = make.reservation("r", 100, namespace="other")
+    foreign["metadata"]["labels"] = {"berth.dev/replacement-for": "web"}
+    assert not full_node().delete("Pod", "web-0").add(foreign).run(3).bound()

@@ -96,22 +96,26 @@ class Replacements:
 
     def review(self, now: float) -> tuple[list[dict[str, Any]], list[ReservationManifest]]:
         """Return the Reservations to create, and those to delete. The books must be complete."""
-        held: defaultdict[str, list[Booking]] = defaultdict(list)
+        # By namespace too: anyone can write the label.
+        held: defaultdict[tuple[str, str], list[Booking]] = defaultdict(list)
         for booking in filter(
             None, map(self._book.bookings.get, self._book.labelled[REPLACEMENT_LABEL])
         ):
             if booking.ours and not any(slot.spent for slot in booking.slots.values()):
-                held[booking.manifest.metadata.labels[REPLACEMENT_LABEL]].append(booking)
-        surplus, spare = [], dict[str, int]()
-        for workload in {*held, *(each.workload.uid for each in self._vacancies.values())}:
-            running, wanted = self._workloads.running(workload), self._workloads.wanted(workload)
+                meta = booking.manifest.metadata
+                held[meta.namespace, meta.labels[REPLACEMENT_LABEL]].append(booking)
+        surplus, spare = [], dict[tuple[str, str], int]()
+        vacant = ((each.pod.namespace, each.workload.uid) for each in self._vacancies.values())
+        for workload in {*held, *vacant}:
+            _, uid = workload
+            running, wanted = self._workloads.running(uid), self._workloads.wanted(uid)
             short, names = max(wanted - len(running), 0), {pod.name for pod in running}
             useful = [each for each in held[workload] if _is_awaited(each, names, wanted)][:short]
             surplus += [each.manifest for each in held[workload] if each not in useful]
             spare[workload] = short - len(useful)
         missing = []
         for uid, vacancy in list(self._vacancies.items()):
-            pod, workload = vacancy.pod, vacancy.workload.uid
+            pod, workload = vacancy.pod, (vacancy.pod.namespace, vacancy.workload.uid)
             vacancy.lapses_at = vacancy.lapses_at or now + _BRIDGE_TIME
             exists = f"{pod.namespace}/{vacancy.name}" in self._book.by_name
             if now >= vacancy.lapses_at or not (exists or spare[workload]):
@@ -119,7 +123,7 @@ class Replacements:
             elif not exists:
                 spare[workload] -= 1
                 labels, ttl = (
-                    {"labels": {REPLACEMENT_LABEL: workload}},
+                    {"labels": {REPLACEMENT_LABEL: vacancy.workload.uid}},
                     f"{vacancy.seconds:.3f}".rstrip("0").rstrip(".") + "s",
                 )
                 missing.append(
