@@ -196,7 +196,9 @@ def test_a_moves_reservation_that_a_tenant_enlarges_is_subject_to_the_quota():
 @pytest.mark.parametrize("deleted", [False, True])
 def test_a_move_does_not_wait_for_a_replacement_that_is_not_wanted(deleted):
     scene = MovingScene(*small_nodes(2), *workload("a", "n0"), *workload("b", "n0"))
-    scene.add(movement(drain={"nodes": ["n0"]})).run(3).edit("ReplicaSet", "a", spec={"replicas": 0})
+    scene.add(movement(drain={"nodes": ["n0"]})).run(3).edit(
+        "ReplicaSet", "a", spec={"replicas": 0}
+    )
     if deleted:
         scene.delete("ReplicaSet", "a")
     scene.delete("Pod", "a-0").run()
@@ -204,9 +206,21 @@ def test_a_move_does_not_wait_for_a_replacement_that_is_not_wanted(deleted):
 
 
 def test_a_sibling_that_came_before_the_eviction_is_not_the_replacement():
-    scene = MovingScene(*small_nodes(3), *workload("web", "n0", "n2"), movement("m", ("web-0", "n1")))
+    scene = MovingScene(
+        *small_nodes(3), *workload("web", "n0", "n2"), movement("m", ("web-0", "n1"))
+    )
     scene.replaces = False
     scene.run(2).add(make.budget("b", {"app": "web"}, 0)).replace("web-1").run(4)
     scene.add(make.budget("b", {"app": "web"}, 1)).run(5)
     assert (states(scene), len(scene.holds())) == (["Evicted"], 1)
     assert scene.replace("web-0").run(3).node_of("web-0x") == "n1"
+
+
+def test_a_plan_is_made_again_with_the_room_that_the_last_one_held():
+    nodes = [make.node("n0", 4), make.node("n1", 2)]
+    scene = MovingScene(*nodes, *workload("a", "n0", cpu=2), make.pod("big", 4), room_for("big"))
+    while not scene.holds():
+        scene.run(1)
+    (underway,) = scene.run(1).cluster.movements.by_uid.values()
+    underway.refusals[underway.moves[0].pod.uid] = "The API server refused, just once."
+    assert (scene.run().outcome()["phase"], scene.evictions) == ("Succeeded", ["a-0"])

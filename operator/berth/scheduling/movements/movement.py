@@ -40,6 +40,8 @@ class Movement:
     search: Search[RoomByMoves | None] | None = None
     #: Something else has taken a part of the room that the plan counted on.
     is_stale: bool = False
+    #: Why a move was last Blocked. Its plan may have been dropped since.
+    setback: str = ""
 
     @classmethod
     def resume(cls, manifest: MovementManifest) -> Self:

@@ -6,6 +6,7 @@ from itertools import chain
 
 from berth.api.movement import (
     MAX_MOVES,
+    MOVEMENT_LABEL,
     Beneficiary,
     Drain,
     Move,
@@ -26,9 +27,9 @@ from berth.scheduling.moves.making_room import RoomByMoves, make_room
 
 
 class Planner:
-    def __init__(self, cluster: Cluster, movement: Movement) -> None:
+    def __init__(self, cluster: Cluster, movement: Movement, now: float) -> None:
         self._cluster, self._ledger, self._movement = cluster, cluster.ledger, movement
-        self._spec = movement.manifest.spec
+        self._spec, self._now = movement.manifest.spec, now
 
     def mobility(self) -> Mobility:
         named = {(each.namespace, each.name) for each in self._spec.pods or ()}
@@ -123,7 +124,9 @@ class Planner:
         elif not unit:
             movement.phase = MovementPhase.RUNNING
         elif movement.room is None and not movement.batches():
-            if movement.need is None:
+            if self._is_winding_down():
+                movement.verdict = Verdict(False, "Planning", "It will plan again.")
+            elif movement.need is None:
                 movement.verdict = Verdict(
                     False, "NotShortOfRoom", f"Room is not what the {whom} waits for."
                 )
@@ -131,6 +134,14 @@ class Planner:
             else:
                 movement.verdict = Verdict(False, "Planning", "It is searching for moves.")
                 self._search(whom)
+
+    def _is_winding_down(self) -> bool:
+        """A dropped plan's holds would be in the next one's way, and a setback earns a rest."""
+        book, movement = self._cluster.reservations, self._movement
+        made = filter(None, map(book.manifest_of, book.labelled[MOVEMENT_LABEL]))
+        return self._now < max(movement.retry_at.values(), default=0) or any(
+            each.metadata.labels[MOVEMENT_LABEL] == movement.uid for each in made
+        )
 
     def _search(self, whom: Beneficiary) -> None:
         """One step. What the unit has been promised so far is not in its own way."""

@@ -32,7 +32,7 @@ class MovementReview:
     def __init__(self, cluster: Cluster, movement: Movement, now: float) -> None:
         self._cluster, self._book, self._ledger = cluster, cluster.movements, cluster.ledger
         self._movement, self._spec, self._now = movement, movement.manifest.spec, now
-        self._planner = Planner(cluster, movement)
+        self._planner = Planner(cluster, movement, now)
         self._siblings: dict[OwnerReference | None, Siblings] = {}
 
     def run(self) -> None:
@@ -249,6 +249,7 @@ class MovementReview:
         return self._siblings[pod.controller]
 
     def _block(self, batch: list[Move], why: str, pause: float) -> None:
+        self._movement.setback = f"{batch[0].pod.namespace}/{batch[0].pod.name}: {why}"
         for move in (each for each in batch if not each.is_done):
             move.state, move.message = MoveState.BLOCKED, why
             move.reservation = move.siblings = None
@@ -301,7 +302,8 @@ class MovementReview:
                 return f"Pods are still leaving the node {name}."
             if any(isinstance(key, SlotKey) for key in self._ledger.holds.keys_on(name)):
                 return f"A Reservation still has a slot on the node {name}."
-        return f"The {self._spec.make_room_for} has not been placed yet." if movement.unit else ""
+        unplaced = f"The {self._spec.make_room_for} has not been placed yet. {movement.setback}"
+        return unplaced.strip() if movement.unit else ""
 
     def _uncordoned(self) -> str:
         nodes = filter(None, map(self._ledger.nodes.get, self._movement.nodes or ()))
