@@ -159,7 +159,8 @@ class Placer:
         need, promise = stuck.need, None
         if need:
             need = need._replace(request=replace(need.request, promised=()))
-            promise = self.cluster.preemption.reclaim("", need, self._now)
+            grace = self.cluster.reservations.settings.borrower_grace
+            promise = self.cluster.preemption.reclaim("", need, self._now, grace)
             if preempt and promise is None:
                 promise = self.cluster.preemption.plan("", need, self._now)
         if promise is None:
