@@ -1,6 +1,7 @@
 """A proxy on loopback, in front of the real API server, that misbehaves when told to."""
 
 import asyncio
+import json
 import re
 import ssl
 import threading
@@ -29,7 +30,7 @@ class Fault:
     delays: bool = False
     #: The watch stays open and never says anything again.
     silences: bool = False
-    #: Ask for a version that the server has forgotten, so that it answers 410.
+    #: End the watch as the server does when it has forgotten the version: with 410.
     expires: bool = False
     #: Spoil this token, so that the server answers 401.
     revokes: str = ""
@@ -100,7 +101,7 @@ class FaultProxy:
             await asyncio.sleep(0.02)
 
     async def _handle(self, request):
-        query, headers = dict(request.query), _passed_on(request.headers)
+        query, headers = request.query, _passed_on(request.headers)
         is_watch = "watch" in query
         line = f"{'WATCH' if is_watch else request.method} {request.path}"
         self.requests.append(line)
@@ -112,7 +113,8 @@ class FaultProxy:
         if fault := self._find(line, "revokes"):
             headers["Authorization"] = headers["Authorization"].replace(fault.revokes, "revoked")
         if self._find(line, "expires"):
-            query["resourceVersion"] = "1"
+            gone = {"kind": "Status", "code": 410, "reason": "Expired", "message": "too old"}
+            return web.Response(text=json.dumps({"type": "ERROR", "object": gone}) + "\n")
         if not is_watch:
             await self._wait_out_delays(line)
         with suppress(aiohttp.ClientError, OSError):
