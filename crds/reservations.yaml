@@ -847,12 +847,26 @@ spec:
         - message: spec.topology cannot change once the Reservation is placed; create
             a new one
           rule: '!has(oldSelf.status) || !(has(oldSelf.status.availableSince) || has(oldSelf.status.securedSince))
-            || (has(self.spec.topology) == has(oldSelf.spec.topology) && (!has(self.spec.topology)
-            || self.spec.topology == oldSelf.spec.topology))'
+            || has(self.spec.topology) == has(oldSelf.spec.topology) && (!has(self.spec.topology)
+            || self.spec.topology == oldSelf.spec.topology)'
         - message: spec.startsAt cannot change once the Reservation is placed; create
             a new one
           rule: '!has(oldSelf.status) || !(has(oldSelf.status.availableSince) || has(oldSelf.status.securedSince))
-            || self.spec.?startsAt == oldSelf.spec.?startsAt'
+            || has(self.spec.startsAt) == has(oldSelf.spec.startsAt) && (!has(self.spec.startsAt)
+            || self.spec.startsAt == oldSelf.spec.startsAt)'
+        - message: a booking's ttl, expires and refill cannot change once it is placed,
+            because the time after it may be another's; book that time with a new
+            one
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.availableSince) || has(oldSelf.status.securedSince))
+            || !has(self.spec.startsAt) || has(self.spec.ttl) == has(oldSelf.spec.ttl)
+            && (!has(self.spec.ttl) || self.spec.ttl == oldSelf.spec.ttl) && has(self.spec.expires)
+            == has(oldSelf.spec.expires) && (!has(self.spec.expires) || self.spec.expires
+            == oldSelf.spec.expires) && has(self.spec.refill) == has(oldSelf.spec.refill)
+            && (!has(self.spec.refill) || self.spec.refill == oldSelf.spec.refill)'
+        - message: spec.lend cannot be turned off once the Reservation is placed,
+            because borrowers may have its room; create a new one
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.availableSince) || has(oldSelf.status.securedSince))
+            || self.spec.?lend.orValue(false) || !oldSelf.spec.?lend.orValue(false)'
         - message: the Reservation has ended and cannot be scaled; create a new one
           rule: '!has(oldSelf.status) || !has(oldSelf.status.endedAt) || self.spec.replicas
             == oldSelf.spec.replicas'

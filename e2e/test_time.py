@@ -10,6 +10,7 @@ from berth.api.meta import parse_timestamp, timestamp
 from e2e.auditor.reading import condition
 from e2e.harness.api import eventually
 from e2e.harness.autoscaler import Autoscaler
+from e2e.harness.cluster import KubectlError
 from tests import builders as make
 from tests.builders import GPU
 
@@ -84,7 +85,7 @@ def test_a_borrower_cannot_take_back_its_word(cluster):
     cluster.apply(make.pod("b", 4, labels=BORROW))
     eventually(lambda: cluster.bound("b"))
     cluster.kubectl("annotate", "pod", "b", "other=fine")
-    with pytest.raises(Exception, match="cannot change"):
+    with pytest.raises(KubectlError, match="cannot change"):
         cluster.kubectl("annotate", "pod", "b", "berth.dev/leaves-by-")
 
 
@@ -97,3 +98,12 @@ def test_a_borrower_that_is_terminating_already_is_hurried(cluster):
     cluster.kubectl("delete", "pod", "b", "--wait=false")
     cluster.apply(make.pod("owner", 4, labels={"app": "web"}))
     assert cluster.taken_by("owner") == "r"
+
+
+def test_edits_that_would_break_a_promise_are_refused(cluster):
+    later = timestamp(time.time() + 3600)
+    cluster.apply(*make.small_nodes(1), make.reservation("r", 4, startsAt=later, lend=True))
+    eventually(lambda: "securedSince" in cluster.kubectl("get", "reservation", "r", "-o", "json"))
+    for spec, why in [('{"ttl": "48h"}', "may be another's"), ('{"lend": false}', "turned off")]:
+        with pytest.raises(KubectlError, match=why):
+            cluster.kubectl("patch", "reservation", "r", "--type=merge", f'-p={{"spec": {spec}}}')

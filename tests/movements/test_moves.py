@@ -224,3 +224,17 @@ def test_a_plan_is_made_again_with_the_room_that_the_last_one_held():
     (underway,) = scene.run(1).cluster.movements.by_uid.values()
     underway.refusals[underway.moves[0].pod.uid] = "The API server refused, just once."
     assert (scene.run().outcome()["phase"], scene.evictions) == ("Succeeded", ["a-0"])
+
+
+def test_a_budget_that_leaves_no_plan_is_named():
+    nodes = [make.node("n0", 4), make.node("n1", 2)]
+    scene = MovingScene(*nodes, *workload("a", "n0", cpu=2), make.budget("b", {"app": "a"}, 0))
+    scene.add(make.pod("big", 4), room_for("big")).run(8)
+    assert "default/a-0: The PodDisruptionBudget b allows 0" in str(scene.outcome())
+
+
+def test_a_held_move_whose_budget_is_spent_lets_others_go_first():
+    pods = *workload("a", "n0"), *workload("b", "n0")
+    scene = MovingScene(*small_nodes(2), *pods, movement("m", "a-0", "b-0")).run(2)
+    scene.add(make.budget("b", {"app": "a"}, 0)).run(120)
+    assert (states(scene), scene.evictions) == (["Blocked", "Landed"], ["b-0"])

@@ -207,3 +207,23 @@ def test_headroom_does_not_evict_the_owner_that_spent_it():
     scene = Scene(make.priority_class("high", 1000), *small_nodes(1), warm).settle()
     scene.add(pod("owner", 4, labels=WEB)).settle()
     assert (scene.taken_by("owner"), scene.evicted()) == ("r", [])
+
+
+def test_a_distant_booking_gathers_room_only_near_its_start():
+    scene = Scene(make.node("n0", 4), pod("long", 2, nodeName="n0"), booking(start=86400))
+    scene.settle().settle(61).settle(5).add(pod("meanwhile", 1)).settle()
+    assert scene.bound()["meanwhile"] == "n0"
+    assert scene.condition("r", "Secured")["reason"] == "AtRisk"
+    scene.settle(86400 - 200).settle(1).add(pod("late", 1)).settle()
+    assert "late" not in scene.bound()
+
+
+@pytest.mark.parametrize(("seconds", "evicted"), [(990, []), (900, ["short"])])
+def test_a_guest_preempts_only_if_it_still_ends_in_time_after_its_victims(seconds, evicted):
+    short = running("short", 500)
+    short["spec"]["terminationGracePeriodSeconds"] = 30
+    urgent = pod(
+        "urgent", 4, priority=1000, activeDeadlineSeconds=seconds, terminationGracePeriodSeconds=0
+    )
+    scene = Scene(make.node("n0", 4), short, booking()).settle()
+    assert scene.add(urgent).settle().evicted() == evicted

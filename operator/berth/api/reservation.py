@@ -253,6 +253,14 @@ _NOT_PLACED = (
 )
 
 
+def _same(*fields: str) -> str:
+    """Comparing optionals would be shorter, but the API server cannot bound its cost."""
+    return " && ".join(
+        f"has({new}) == has({old}) && (!has({new}) || {new} == {old})"
+        for new, old in ((f"self.spec.{each}", f"oldSelf.spec.{each}") for each in fields)
+    )
+
+
 class Reservation(Model):
     """Holds room on nodes for pods that do not exist yet."""
 
@@ -263,13 +271,23 @@ class Reservation(Model):
                 "spec.template cannot change once the Reservation is placed; create a new one",
             ),
             (
-                _NOT_PLACED + " || (has(self.spec.topology) == has(oldSelf.spec.topology)"
-                " && (!has(self.spec.topology) || self.spec.topology == oldSelf.spec.topology))",
+                f"{_NOT_PLACED} || {_same('topology')}",
                 "spec.topology cannot change once the Reservation is placed; create a new one",
             ),
             (
-                _NOT_PLACED + " || self.spec.?startsAt == oldSelf.spec.?startsAt",
+                f"{_NOT_PLACED} || {_same('startsAt')}",
                 "spec.startsAt cannot change once the Reservation is placed; create a new one",
+            ),
+            (
+                f"{_NOT_PLACED} || !has(self.spec.startsAt) || {_same('ttl', 'expires', 'refill')}",
+                "a booking's ttl, expires and refill cannot change once it is placed, because the"
+                " time after it may be another's; book that time with a new one",
+            ),
+            (
+                _NOT_PLACED + " || self.spec.?lend.orValue(false)"
+                " || !oldSelf.spec.?lend.orValue(false)",
+                "spec.lend cannot be turned off once the Reservation is placed, because borrowers"
+                " may have its room; create a new one",
             ),
             (
                 "!has(oldSelf.status) || !has(oldSelf.status.endedAt)"
@@ -330,6 +348,14 @@ class _Allocated:
 
 
 _ALLOCATED = TypeAdapter(_Allocated)
+
+
+def reservation_named_in(annotation: str) -> str:
+    """Empty if the annotation is blank, or is not one that Berth wrote."""
+    try:
+        return _ALLOCATED.validate_json(annotation).name if annotation else ""
+    except ValueError:
+        return ""
 
 
 class SlotKey(NamedTuple):

@@ -66,7 +66,7 @@ class Cluster:
         self.replacements = Replacements(
             self.reservations, self.workloads, self.queue, config.reservations
         )
-        self.reservations.on_eviction = self._send_away
+        self.reservations.on_eviction = self.send_away
         self.queue.on_remove = self._unit_left
         self.backing.on_news = lambda hold: self.reservations.mark_changed(hold.partition("/")[0])
         self.backing.is_leaving = lambda pod: self.promises.awaited_until(pod) is not None
@@ -254,7 +254,7 @@ class Cluster:
             )
         self.plan.evictions.append(eviction)
 
-    def _send_away(self, eviction: Eviction) -> None:
+    def send_away(self, eviction: Eviction) -> None:
         """A gang that would fall below its minimum goes whole."""
         now, band_of = self.ledger.timetable.now, self.gangs.bands()
         toll = Reclaiming(self.ledger, self.promises, band_of, (), now)

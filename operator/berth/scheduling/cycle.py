@@ -211,9 +211,8 @@ class Cycle:
         """Return when to look at it again."""
         starvation = self.cluster.starvation
         if late := starvation.overstayers(claim, now):
-            self._promises.doom(late, now)
             nodes = frozenset(pod.node_name for pod in late)
-            self.cluster.evict(
+            self.cluster.send_away(
                 Eviction(late, need.request.profile.name, need.preemptor, nodes, OVERSTAYED)
             )
         self._promises.put(claim)

@@ -110,7 +110,7 @@ class Replacements:
             _, uid = workload
             running, wanted = self._workloads.running(uid), self._workloads.wanted(uid)
             short, names = max(wanted - len(running), 0), {pod.name for pod in running}
-            useful = [each for each in held[workload] if _is_awaited(each, names, wanted)][:short]
+            useful = _awaited(held[workload], names, wanted)[:short]
             surplus += [each.manifest for each in held[workload] if each not in useful]
             spare[workload] = short - len(useful)
         missing = []
@@ -134,13 +134,18 @@ class Replacements:
         return missing, surplus
 
 
-def _is_awaited(booking: Booking, running: set[str], wanted: int) -> bool:
+def _awaited(holds: list[Booking], running: set[str], wanted: int) -> list[Booking]:
     """A StatefulSet's hold is for one name, which may be back already, or be scaled away."""
-    named = booking.terms.spec.owners[0].object if booking.terms else None
-    if named is None:
-        return True
-    ordinal = named.name.rpartition("-")[2]
-    lowest = min(
-        (int(n) for name in running if (n := name.rpartition("-")[2]).isdecimal()), default=0
-    )
-    return named.name not in running and (not ordinal.isdecimal() or int(ordinal) < lowest + wanted)
+    owners = {each: each.terms.spec.owners[0].object for each in holds if each.terms}
+    named = {each: owner.name for each, owner in owners.items() if owner}
+    ordinals = {
+        name: int(n)
+        for name in (*running, *named.values())
+        if (n := name.rpartition("-")[2]).isdecimal()
+    }
+    end = min(ordinals.values(), default=0) + wanted
+    return [
+        each
+        for each in holds
+        if each not in named or (named[each] not in running and ordinals.get(named[each], 0) < end)
+    ]

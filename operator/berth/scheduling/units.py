@@ -54,6 +54,8 @@ class Need(NamedTuple):
     group: GroupKey | None = None
     #: Since when autoscalers have been asked for nodes on its behalf, if they have.
     asking_since: float | None = None
+    #: Room that it gathered long before this would only stand idle.
+    wanted_at: float = 0
 
 
 class Stuck(NamedTuple):

@@ -1,8 +1,12 @@
 """Finds the pod that has replaced one that was evicted."""
 
+from functools import cached_property
+from itertools import takewhile
+from typing import NamedTuple
+
 from berth.api.movement import Move, MoveState, Replacement, Siblings
 from berth.api.pod import Pod
-from berth.api.reservation import ALLOCATED_ANNOTATION
+from berth.api.reservation import ALLOCATED_ANNOTATION, reservation_named_in
 from berth.scheduling.cluster import Cluster
 
 
@@ -22,31 +26,89 @@ def siblings_of(cluster: Cluster, pod: Pod) -> Siblings:
     )
 
 
-def follow_replacement(cluster: Cluster, move: Move) -> None:
-    placed = move.replacement and cluster.ledger.placements.get(move.replacement.uid)
-    pod = placed.pod if placed and not placed.pod.terminating else _find(cluster, move)
-    if pod is None:
-        # A Job's pod may have done its work already.
-        stored = cluster.movements.reservation_of(move)
-        if move.replacement or (stored and stored.phase == "Succeeded"):
-            _finish(move, move.replacement.node if move.replacement else move.to)
-        elif _is_not_missed(cluster, move):
-            move.reservation = move.siblings = None
-            move.state, move.message = MoveState.MISMATCHED, "Its controller wants no replacement."
-        return
-    move.replacement = Replacement(name=pod.name, node=pod.node_name, uid=pod.uid)
-    move.reservation = None
-    if pod.ready:
-        _finish(move, pod.node_name)
+class _Brood(NamedTuple):
+    """One controller's running pods."""
+
+    size: int
+    #: By the name of the move's Reservation that it took.
+    steered: dict[str, Pod]
+    #: The rest, newest first.
+    strays: list[Pod]
 
 
-def _is_not_missed(cluster: Cluster, move: Move) -> bool:
-    """Its workload has been scaled down, rolled over or deleted, or has finished."""
-    siblings, placed = move.siblings, cluster.ledger.placements.get(move.pod.uid)
-    if not (siblings and siblings.is_read) or (placed and not placed.pod.terminating):
-        return False
-    workloads = cluster.workloads
-    return len(workloads.running(siblings.controller)) >= workloads.wanted(siblings.controller)
+class Landing:
+    """It is good for one review."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._broods: dict[str, _Brood] = {}
+
+    def follow(self, move: Move) -> None:
+        placed = move.replacement and self._cluster.ledger.placements.get(move.replacement.uid)
+        pod = placed.pod if placed and not placed.pod.terminating else self._find(move)
+        if pod is None:
+            # A Job's pod may have done its work already.
+            stored = self._cluster.movements.reservation_of(move)
+            if move.replacement or (stored and stored.phase == "Succeeded"):
+                _finish(move, move.replacement.node if move.replacement else move.to)
+            elif self._is_not_missed(move):
+                move.reservation = move.siblings = None
+                move.state = MoveState.MISMATCHED
+                move.message = "Its controller wants no replacement."
+            return
+        self._counted.add(pod.uid)
+        move.replacement = Replacement(name=pod.name, node=pod.node_name, uid=pod.uid)
+        move.reservation = None
+        if pod.ready:
+            _finish(move, pod.node_name)
+
+    def _is_not_missed(self, move: Move) -> bool:
+        """Its workload has been scaled down, rolled over or deleted, or has finished."""
+        siblings, placed = move.siblings, self._cluster.ledger.placements.get(move.pod.uid)
+        if not (siblings and siblings.is_read) or (placed and not placed.pod.terminating):
+            return False
+        wanted = self._cluster.workloads.wanted(siblings.controller)
+        return self._brood(siblings.controller).size >= wanted
+
+    def _find(self, move: Move) -> Pod | None:
+        """The one that took the held room, or else a new one that is no other move's."""
+        siblings = move.siblings
+        assert siblings is not None
+
+        def may_be(pod: Pod) -> bool:
+            is_misnamed = siblings.keeps_name and pod.name != move.pod.name
+            return not (is_misnamed or pod.uid in self._counted)
+
+        brood = self._brood(siblings.controller)
+        if (steered := brood.steered.get(move.reservation or "")) and may_be(steered):
+            return steered
+        recent = takewhile(lambda pod: pod.created >= siblings.newest, brood.strays)
+        known = set(siblings.uids)
+        new = (pod for pod in recent if pod.uid not in known and may_be(pod))
+        return min(new, key=lambda pod: (pod.node_name != move.to, pod.created), default=None)
+
+    def _brood(self, controller: str) -> _Brood:
+        if controller not in self._broods:
+            running = self._cluster.workloads.running(controller)
+            brood = self._broods[controller] = _Brood(len(running), {}, [])
+            for pod in sorted(running, key=lambda pod: pod.created, reverse=True):
+                took = reservation_named_in(pod.directives.get(ALLOCATED_ANNOTATION, ""))
+                if took in self._holds:
+                    brood.steered[took] = pod
+                else:
+                    brood.strays.append(pod)
+        return self._broods[controller]
+
+    @cached_property
+    def _counted(self) -> set[str]:
+        return {move.replacement.uid for move in self._all_moves() if move.replacement}
+
+    @cached_property
+    def _holds(self) -> set[str]:
+        return {move.reservation for move in self._all_moves() if move.reservation}
+
+    def _all_moves(self) -> list[Move]:
+        return [move for each in self._cluster.movements.by_uid.values() for move in each.moves]
 
 
 def _finish(move: Move, node: str | None) -> None:
@@ -55,23 +117,3 @@ def _finish(move: Move, node: str | None) -> None:
         move.state, move.message = MoveState.LANDED, None
     else:
         move.state, move.message = MoveState.MISMATCHED, f"Its replacement went to {node}."
-
-
-def _find(cluster: Cluster, move: Move) -> Pod | None:
-    """The one that took the held room, or else a new one that no other move can call its own."""
-    siblings = move.siblings
-    assert siblings is not None
-    everyone = [each for other in cluster.movements.by_uid.values() for each in other.moves]
-    counted = {each.replacement.uid for each in everyone if each.replacement}
-    holds = [each.reservation for each in everyone if each.reservation]
-    strays = []
-    for pod in cluster.workloads.running(siblings.controller):
-        took = pod.directives.get(ALLOCATED_ANNOTATION, "")
-        if pod.uid in counted or (siblings.keeps_name and pod.name != move.pod.name):
-            continue
-        if f'"{move.reservation}"' in took:
-            return pod
-        is_new = pod.created >= siblings.newest and pod.uid not in siblings.uids
-        if is_new and not any(f'"{name}"' in took for name in holds):
-            strays.append(pod)
-    return min(strays, key=lambda pod: (pod.node_name != move.to, pod.created), default=None)

@@ -21,6 +21,8 @@ class Mobility:
         """`named` are the UIDs of the pods that a user has asked for."""
         self._cluster, self._named = cluster, named
         self._budgets = Budgets(cluster.ledger.catalog, for_eviction_api=True)
+        #: One refusal of `may_move`: one that may pass, if there was any.
+        self.hindrance = ""
 
     def never(self, pod: Pod) -> str:
         """Why the pod, or another of its gang, is not to be moved at all; empty if it may be."""
@@ -51,7 +53,13 @@ class Mobility:
         return ""
 
     def may_move(self, pod: Pod) -> bool:
-        return not (pod.terminating or self.never(pod) or self.not_now(self.fellows(pod)))
+        if pod.terminating or pod.is_fixture:
+            return False
+        never = self.never(pod)
+        why = never or self.not_now(self.fellows(pod))
+        if why and not (never and self.hindrance):
+            self.hindrance = f"Some pods may not move, such as {pod}: {why}"
+        return not why
 
     def fellows(self, pod: Pod) -> list[Pod]:
         gang = self._cluster.gangs.of(pod.uid)

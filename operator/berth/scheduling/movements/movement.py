@@ -31,13 +31,15 @@ class Movement:
     evicted: set[str] = field(default_factory=set)
     #: By the pod's UID: when a Blocked move is tried again. Infinity is never.
     retry_at: dict[str, float] = field(default_factory=dict)
+    #: By the pod's UID: since when a Held move has been kept from its eviction.
+    held_up_since: dict[str, float] = field(default_factory=dict)
     #: By the pod's UID: why the API server refused to hold its destination, or to evict it.
     refusals: dict[str, str] = field(default_factory=dict)
 
     #: For makeRoomFor: the key of the unit, what that lacks, and the search for moves.
     unit: str = ""
     need: Need | None = None
-    search: Search[RoomByMoves | None] | None = None
+    search: Search[RoomByMoves | str] | None = None
     #: Something else has taken a part of the room that the plan counted on.
     is_stale: bool = False
     #: Why a move was last Blocked. Its plan may have been dropped since.

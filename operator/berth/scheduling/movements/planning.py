@@ -24,6 +24,8 @@ from berth.scheduling.movements.destinations import enter_successors, move_of
 from berth.scheduling.movements.mobility import Mobility
 from berth.scheduling.movements.movement import Movement, has_begun
 from berth.scheduling.moves.making_room import RoomByMoves, make_room
+from berth.scheduling.moves.rules import Search
+from berth.scheduling.together import Request
 
 
 class Planner:
@@ -148,7 +150,7 @@ class Planner:
         cluster, movement = self._cluster, self._movement
         assert movement.need is not None
         request = replace(movement.need.request, put=None, promised=())
-        movement.search = movement.search or make_room(self._ledger, Mobility(cluster), request)
+        movement.search = movement.search or self._room_or_hindrance(request)
         promise = cluster.promises.lift(movement.unit)
         try:
             next(movement.search)
@@ -161,11 +163,16 @@ class Planner:
             if promise:
                 cluster.promises.put(promise)
 
-    def _adopt(self, whom: Beneficiary, plan: RoomByMoves | None) -> None:
+    def _room_or_hindrance(self, request: Request) -> Search[RoomByMoves | str]:
+        mobility = Mobility(self._cluster)
+        return (yield from make_room(self._ledger, mobility, request)) or mobility.hindrance
+
+    def _adopt(self, whom: Beneficiary, plan: RoomByMoves | str) -> None:
         movement = self._movement
         movement.search = None
-        if plan is None:
-            return movement.end("NoPlan", f"No moves were found that let the {whom} fit.")
+        if isinstance(plan, str):
+            message = f"No moves were found that let the {whom} fit. {plan}"
+            return movement.end("NoPlan", message.strip())
         for pod, to, after in plan.moves:
             movement.moves.append(move := move_of(pod, to))
             move.after = list(after) or None

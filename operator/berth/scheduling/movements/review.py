@@ -12,7 +12,7 @@ from berth.api.reservation import SlotKey
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.conditions import Verdict
 from berth.scheduling.movements.destinations import enter_successors, move_of
-from berth.scheduling.movements.landing import follow_replacement, siblings_of
+from berth.scheduling.movements.landing import Landing, siblings_of
 from berth.scheduling.movements.mobility import Mobility
 from berth.scheduling.movements.movement import Movement, has_begun
 from berth.scheduling.movements.planning import Planner
@@ -23,6 +23,8 @@ OVERTIME = 600.0
 #: The reason that says that a drain has only its cordons left to hand over to the user.
 DRAINED = "Drained"
 _RETRY_AFTER, _RETRY_REFUSED_AFTER = 0.5, 5.0
+# How long a held move that may not be evicted keeps its place from those that wait for one.
+_HELD_UP_FOR = 10.0
 _GANG_CHANGED = "Its gang's members have changed."
 
 
@@ -32,7 +34,7 @@ class MovementReview:
     def __init__(self, cluster: Cluster, movement: Movement, now: float) -> None:
         self._cluster, self._book, self._ledger = cluster, cluster.movements, cluster.ledger
         self._movement, self._spec, self._now = movement, movement.manifest.spec, now
-        self._planner = Planner(cluster, movement, now)
+        self._planner, self._landing = Planner(cluster, movement, now), Landing(cluster)
         self._siblings: dict[OwnerReference | None, Siblings] = {}
 
     def run(self) -> None:
@@ -84,7 +86,7 @@ class MovementReview:
                     self._movement.is_stale = self._spec.make_room_for is not None
         for move in batch:
             if move.state is MoveState.EVICTED:
-                follow_replacement(self._cluster, move)
+                self._landing.follow(move)
         waiting = [
             m for m in batch if m.reservation and not m.is_done and m.state is not MoveState.EVICTED
         ]
@@ -96,9 +98,9 @@ class MovementReview:
         if self._is_committed(batch):  # A gang that has begun to move is finished.
             for move, why in zip(batch, refused, strict=True):
                 move.message = why or move.message
-        elif why := next(filter(None, [*refused, *map(self._trouble, waiting)]), "") or (
-            waiting and self._newcomers(batch) and _GANG_CHANGED
-        ):
+            return
+        joined = _GANG_CHANGED if waiting and self._newcomers(batch) else ""
+        if why := next(filter(None, [*refused, *map(self._trouble, waiting), joined]), ""):
             self._block(batch, why, _RETRY_REFUSED_AFTER)
             self._movement.is_stale = self._spec.make_room_for is not None
 
@@ -141,7 +143,8 @@ class MovementReview:
 
     def _due_for_eviction(self) -> set[str]:
         movement, mobility = self._movement, self._planner.mobility()
-        started = [batch for batch in movement.batches() if any(m.siblings for m in batch)]
+        batches = movement.batches()
+        started = [batch for batch in batches if any(m.siblings for m in batch)]
         begun = list(filter(self._is_committed, started))
         due = [pod for batch in begun for move in batch if (pod := self._running(move))]
         if self._is_all_secured():
@@ -156,7 +159,18 @@ class MovementReview:
                     due, places = (due, places) if why else (due + pods, places - 1)
                     for move in batch:
                         move.message = why or None
+                    if why and len(started) < len(batches) and not self._spec.make_room_for:
+                        self._give_way(batch, why)
+                    else:
+                        movement.held_up_since.pop(batch[0].pod.uid, None)
         return {pod.uid for pod in due}
+
+    def _give_way(self, batch: list[Move], why: str) -> None:
+        """Not at once: it may be its own eviction that has just spent the budget."""
+        waits, uid = self._movement.held_up_since, batch[0].pod.uid
+        if self._now >= waits.setdefault(uid, self._now) + _HELD_UP_FOR:
+            del waits[uid]
+            self._block(batch, why, _RETRY_REFUSED_AFTER)
 
     def _is_all_secured(self) -> bool:
         """To make room, nobody is evicted until every part of the plan is held or promised."""
@@ -276,7 +290,8 @@ class MovementReview:
         elif self._book.cordoned.intersection(movement.nodes or ()):
             movement.verdict = Verdict(False, DRAINED, "The nodes are empty, and stay cordoned.")
         else:
-            movement.end("Moved", f"{len(movement.moves)} pod(s) were moved.", succeeded=True)
+            moved = sum(bool(m.replacement) or m.state is MoveState.LANDED for m in movement.moves)
+            movement.end("Moved", f"{moved} pod(s) were moved.", succeeded=True)
 
     def _waiting_for(self) -> str:
         movement = self._movement

@@ -160,6 +160,7 @@ class SlotPlacer:
             preemptor=booking.uid,
             is_recorded=lambda pod, node: (pod.uid, node) in stored,
             asking_since=self._asking_since(),
+            wanted_at=(self._terms.spec.start or 0) if is_early else 0,
         )
         return Stuck(outcome.diagnosis._replace(summary=summary, preemption=""), need)
 

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -13,7 +14,7 @@ from berth.api.quantity import PODS
 from berth.ledger.grants import taken_in
 from berth.ledger.ledger import Ledger, Placement
 from berth.scheduling.plan import Eviction
-from berth.scheduling.room.planning import fit_again, plan_room
+from berth.scheduling.room.planning import RoomPlan, fit_again, plan_room
 from berth.scheduling.room.promises import Kind, Promise, Promises
 from berth.scheduling.room.tolls import Band, Evicting, Reclaiming
 from berth.scheduling.units import Need
@@ -85,6 +86,8 @@ class Preemption:
                 ledger.free_devices_of_ended_pods()
                 band_of = self._gangs.bands()
                 plan = plan_room(ledger, need.request, lambda: self._toll(need, band_of, now))
+                if plan and self._would_end_too_late(plan, need, now):
+                    return None
         finally:
             for promise in outranked:
                 promises.put(promise)
@@ -112,20 +115,11 @@ class Preemption:
 
     def still_holds(self, promise: Promise, need: Need, now: float) -> bool:
         """Whether the unit will fit there once those that are leaving, or are to, have gone."""
-        ledger, toll = self._ledger, self._toll(need, lambda _: None, now)
-        promise.victims = [each for each in promise.victims if each.uid in ledger.placements]
+        placements = self._ledger.placements
+        promise.victims = [each for each in promise.victims if each.uid in placements]
         if any(map(group_of, promise.victims)):
             return False  # What a gang can spare may have changed, so choose again before evicting.
-        with ledger.trial():
-            self._gangs.lift_rooms_below(-sys.maxsize, need.group)
-            ledger.free_devices_of_ended_pods()
-            for victim in promise.victims:
-                ledger.remove_pod(victim.uid)
-            for node in {place.node for place in promise.places.values()}:
-                for place in ledger.pods_on(node):
-                    if toll.is_leaving(place.pod):
-                        ledger.remove_pod(place.pod.uid)
-            return fit_again(ledger, need.request.profile, promise.places)
+        return self._fits_once_gone(promise.victims, promise.places, need, now)
 
     def evict_if_recorded(self, promise: Promise, need: Need, now: float) -> Eviction | None:
         members = promise.places.values()
@@ -158,6 +152,37 @@ class Preemption:
             promise.was_ripe = True
             return now
         return min([*waits, now + _LOOK_AROUND_EVERY])
+
+    def _fits_once_gone(
+        self, victims: list[Pod], places: dict[str, Placement], need: Need, now: float
+    ) -> bool:
+        ledger, toll = self._ledger, self._toll(need, lambda _: None, now)
+        with ledger.trial():
+            self._gangs.lift_rooms_below(-sys.maxsize, need.group)
+            ledger.free_devices_of_ended_pods()
+            for victim in victims:
+                ledger.remove_pod(victim.uid)
+            for node in {place.node for place in places.values()}:
+                for place in ledger.pods_on(node):
+                    if toll.is_leaving(place.pod):
+                        ledger.remove_pod(place.pod.uid)
+            return fit_again(ledger, need.request.profile, places)
+
+    def _would_end_too_late(self, plan: RoomPlan, need: Need, now: float) -> bool:
+        """A pod that is to end before a booking starts begins only once its victims have gone."""
+        members = need.request.members
+        if not (
+            plan.victims and self._ledger.timetable.shared and any(p.lifetime for p in members)
+        ):
+            return False
+        delay = max(victim.grace_period for victim in plan.victims)
+        places = {
+            uid: place._replace(pod=replace(place.pod, lifetime=place.pod.lifetime + delay))
+            if place.pod.lifetime
+            else place
+            for uid, place in plan.places.items()
+        }
+        return not self._fits_once_gone(plan.victims, places, need, now)
 
     def _lent_by(self, need: Need) -> set[str]:
         """The nodes where borrowers may have the unit's room."""

@@ -59,6 +59,7 @@ class Starvation:
 
     def plan(self, key: str, need: Need, now: float) -> Promise | None:
         settings, wait = self._settings, self._wait(key, now)
+        wait.claims_at = max(wait.claims_at, need.wanted_at - settings.give_up_after)
         if not settings.enabled or now < wait.claims_at:
             return None
         self._line[key] = (-need.priority, wait.since)
