@@ -6,7 +6,7 @@ import time
 from e2e.harness.api import eventually
 from e2e.harness.proxy import Fault
 from e2e.harness.replica import LEASES
-from tests.builders import node, pod
+from tests.builders import node, pod, reservation
 
 PODS = "WATCH /api/v1/pods"
 
@@ -58,6 +58,24 @@ def test_binds_that_are_turned_away_fail_or_lose_their_reply(cluster):
     assert lost.hits == 1
     cluster.apply(pod("last"))
     berth.ready()
+
+
+def test_a_placeholder_whose_reply_was_lost_is_not_overlooked(cluster):
+    cluster.apply(node("n1", 4))
+    berth = cluster.start_replica().ready()
+    creation = "POST .*/berth-holds/pods"
+    with berth.proxy.fault(creation, status=429) as turned_away:
+        cluster.apply(reservation("r", 4))
+        eventually(lambda: turned_away.hits)
+        cluster.apply(pod("next", 4))
+        cluster.waits("next")
+        berth.proxy.faults += [Fault(PODS, delays=True), Fault(creation, loses_reply=True)]
+    eventually(cluster.placeholders)
+    cluster.kubectl("delete", "reservation", "r")
+    cluster.node_of("next")
+    in_the_way = cluster.placeholders()
+    berth.proxy.faults.clear()
+    assert in_the_way == []
 
 
 def test_a_rotated_token_and_a_missing_permission(cluster):

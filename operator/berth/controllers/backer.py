@@ -10,7 +10,7 @@ from typing import TypeVar
 import structlog
 
 from berth.api.devices import ResourceClaim
-from berth.api.placeholder import Want
+from berth.api.placeholder import PLACEHOLDER_LABEL, Want
 from berth.api.pod import Pod
 from berth.api.shadow import Shadow
 from berth.controllers.timers import Timers
@@ -204,6 +204,10 @@ class Backer:
             backing.placeholders.note(
                 site, want.hold, f"its placeholder cannot be created: {error}"
             )
+            if error.unclear:  # It may be there all the same, and no bind must overlook it.
+                for stored in await self._writer.stored_on("" if is_asking_site(site) else site):
+                    if backing.serves(stored.labels.get(PLACEHOLDER_LABEL, "")):
+                        backing.placeholders.see(stored, from_watch=False)
         backing.placeholders.tried(site, want.hold, time.time())
 
     async def _lift_guard_if_due(self, site: str, work: Work, now: float) -> bool:

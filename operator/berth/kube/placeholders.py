@@ -6,10 +6,12 @@ from pydantic import TypeAdapter
 
 from berth.api.meta import timestamp
 from berth.api.placeholder import ACCOUNT, HOLDS_NAMESPACE, PLACEHOLDERS, Want
-from berth.api.pod import Pod
+from berth.api.pod import UNFINISHED, Pod
 from berth.api.pod_manifest import PodManifest
 from berth.kube.client import STRATEGIC_PATCH, ApiError, Client
+from berth.kube.decoding import decode
 from berth.kube.paths import pod_path
+from berth.kube.retry import retrying
 from berth.plugins.protocols import UNSCHEDULABLE
 
 _POD = TypeAdapter(PodManifest)
@@ -27,6 +29,14 @@ class PlaceholderWriter:
         return Pod.read(
             _POD.validate_json(await self._client.request("POST", PLACEHOLDERS, manifest))
         )
+
+    async def stored_on(self, node: str) -> list[Pod]:
+        """Waits for as long as the API server is out of reach."""
+        query = {"fieldSelector": f"spec.nodeName={node},{UNFINISHED}"}
+        reply: bytes = await retrying(when=lambda error: error.transient)(
+            self._client.request, "GET", PLACEHOLDERS, query=query
+        )
+        return [Pod.read(_POD.validate_python(each)) for each in decode(reply)["items"]]
 
     async def mark_unschedulable(self, pod: Pod) -> Pod:
         """This is what an autoscaler looks for."""
