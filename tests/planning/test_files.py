@@ -84,6 +84,21 @@ def test_a_snapshot_keeps_what_scheduling_reads_and_no_more(ask):
     assert ask.run("snapshot", "-o", "yaml").stdout == saved
 
 
+def test_a_snapshot_leaves_out_what_device_drivers_are_told(ask):
+    config = [{"opaque": {"driver": supplies.GPU_DRIVER, "parameters": {"token": "hush"}}}]
+    ask.about(
+        make.node("n"),
+        supplies.resource_slice("n", 3),
+        supplies.device_class(config=config),
+        supplies.claim_template("t", supplies.ask(), config=config),
+        supplies.device_claim("c", supplies.ask(), config=config),
+        make.pod("p", resourceClaims=supplies.claiming("c")),
+    )
+    ask.cluster.write_text(saved := ask.run("snapshot").stdout)
+    assert "hush" not in saved
+    assert ask.count(make.pod("q", resourceClaims=supplies.claiming_from("t"))) == 2
+
+
 def test_a_file_that_is_no_cluster_is_refused(ask):
     ask.cluster.write_text(TEXT)
     assert "holds no Nodes" in refusal(ask.run("status"))

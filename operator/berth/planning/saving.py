@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from berth.api.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from berth.api.meta import GROUP, VERSION, timestamp
 from berth.api.pod_manifest import PodManifest
 from berth.api.schema import Model, Timestamp
@@ -61,7 +62,16 @@ def _written(record: Any) -> dict[str, Any]:
         meta["annotations"] = kept
     if "template" in spec:  # Some models keep it whole, to check it later.
         spec["template"] = _template(spec["template"])
+    if isinstance(record, DeviceClass | ResourceClaim | ResourceClaimTemplate):
+        _drop_driver_config(written)
     return written
+
+
+def _drop_driver_config(written: dict[str, Any]) -> None:
+    """It is only handed on to a driver, and may hold anything."""
+    written.pop("config", None)
+    for part in (written[k] for k in ("spec", "status", "allocation", "devices") if k in written):
+        _drop_driver_config(part)
 
 
 def _is_read(annotation: str) -> bool:
