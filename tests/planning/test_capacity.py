@@ -159,6 +159,18 @@ def test_a_stateful_set_needs_a_volume_for_each_pod_that_has_none(ask):
     assert placed(ask.report([database])) == {"db": 2}
 
 
+@pytest.mark.parametrize(
+    ("entry", "limit"), [("requests.storage", "2Gi"), ("persistentvolumeclaims", "2")]
+)
+def test_a_quota_on_a_storage_class_limits_only_claims_of_that_class(ask, entry, limit):
+    database = make.deployment("db", 4, 1) | {"kind": "StatefulSet"}
+    quota = make.quota({f"late.storageclass.storage.k8s.io/{entry}": limit})
+    ask.about(*TWO, supplies.storage_class(), supplies.storage_class("other"), quota)
+    for kind, count in (("late", 2), ("other", 4)):
+        database["spec"]["volumeClaimTemplates"] = [supplies.volume_claim("data", kind=kind)]
+        assert placed(ask.report([database])) == {"db": count}
+
+
 def test_pods_on_excluded_nodes_still_count_for_affinity(ask):
     nodes = [make.node(name, 4, zone=name[0]) for name in ("a1", "a2", "b1")]
     ask.about(*nodes, make.pod("db", labels={"app": "db"}, nodeName="a1"))

@@ -18,7 +18,7 @@ from berth.ledger.storage import Storage
 from berth.planning.manifests import Replicas
 from berth.scheduling.cluster import Cluster
 from berth.scheduling.profile import Profile
-from berth.scheduling.quota import device_usage, usage_of
+from berth.scheduling.quota import Usage, device_usage, usage_of
 
 _NEW_REVISION = "new"
 
@@ -37,9 +37,10 @@ class Births:
             self.pod, device_claims=tuple(u for u in self.pod.device_claims if u.template)
         )
         self.usage += device_usage(cluster.ledger.devices.claims_of(made))
-        volumes = next(self.endless()).volumes
-        for spec in filter(None, (use.imagined for use in (volumes.claims if volumes else ()))):
-            self.usage += usage_of({"storage": spec.size // 1000, "persistentvolumeclaims": 1}, {})
+        first = next(self.endless())
+        for use in first.volumes.claims if first.volumes else ():
+            if use.imagined and (claim := cluster.ledger.storage.claim_for(first, use)):
+                self.usage += claim_usage(claim)
 
     def endless(self) -> Iterator[Pod]:
         for number in count():
@@ -88,6 +89,13 @@ class Births:
             owner_references=(owner,),
         )
         return PodManifest(replicas.template.spec, metadata)
+
+
+def claim_usage(claim: VolumeClaim) -> Usage:
+    """A ResourceQuota counts it in all, and for its class."""
+    size, of_class = claim.spec.size // 1000, f"{claim.class_name}.storageclass.storage.k8s.io"
+    by_class = {f"{of_class}/requests.storage": size, f"{of_class}/persistentvolumeclaims": 1}
+    return usage_of({"storage": size, "persistentvolumeclaims": 1} | by_class, {})
 
 
 def with_default_class(claim: VolumeClaim, storage: Storage) -> VolumeClaim:
