@@ -205,6 +205,13 @@ def test_workloads_share_a_quota(ask):
     assert (placed(report), report["runsOutFirst"]) == ({"a": 2, "b": 1}, "ResourceQuota")
 
 
+@pytest.mark.parametrize("stored", [[], [make.quota({"pods": "1"}, {"pods": "1"})]])
+def test_a_quota_in_the_file_applies_and_counts_the_pods_that_run(ask, stored):
+    ask.about(*TWO, make.pod("old", 1, nodeName="n0"), *stored)
+    written = make.quota({"requests.cpu": "4"}) | {"status": None}
+    assert placed(ask.report([written, make.deployment("a", 5, 1)])) == {"a": 3}
+
+
 def test_preemption_names_its_victims(ask):
     low = [make.pod("low", 4, nodeName="n0"), make.pod("peer", 4, nodeName="n1", priority=9)]
     ask.about(*TWO, *low, make.priority_class("high", 9))

@@ -6,8 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from berth.api.admission import Admission
-from berth.planning.births import Births
-from berth.scheduling.quota import QUOTA_EXCEEDED, Quotas, Usage
+from berth.api.devices import ResourceClaim
+from berth.api.storage import VolumeClaim
+from berth.api.template import admit
+from berth.api.wire import EMPTY, Labels
+from berth.planning.births import Births, claim_usage
+from berth.planning.snapshot import Snapshot
+from berth.planning.sources import PODS
+from berth.scheduling.quota import QUOTA_EXCEEDED, Quotas, Usage, device_usage, usage_of
 
 REFUSED = "AdmissionRefused"
 
@@ -43,6 +49,19 @@ class Allowance:
         finally:
             for key in range(before + 1, self._charges + 1):
                 self._quotas.release(key)
+
+
+def quota_users(snapshot: Snapshot, namespace: str) -> Iterator[tuple[Labels, Usage]]:
+    """The scopes and the usage of each pod and claim there."""
+    for (home, _), manifest in snapshot.records[PODS].items():
+        if home == namespace:
+            pod = admit(manifest, Admission())
+            yield pod.scopes, usage_of(pod.stand_in.requests, pod.limits)
+    for claim in snapshot.having_model(VolumeClaim):
+        if claim.metadata.namespace == namespace:
+            yield EMPTY, claim_usage(claim)
+    claims = snapshot.having_model(ResourceClaim)
+    yield EMPTY, device_usage(each for each in claims if each.metadata.namespace == namespace)
 
 
 def _times(usage: Usage, count: int) -> Usage:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from berth.api.admission import LimitRange, ResourceQuota
 from berth.api.meta import timestamp
 from berth.api.pod import Pod
 from berth.api.pod_group import GroupKey, group_of
@@ -13,7 +14,7 @@ from berth.api.storage import VolumeClaim
 from berth.api.wire import describe
 from berth.errors import BerthError
 from berth.planning import node_changes
-from berth.planning.allowance import Allowance
+from berth.planning.allowance import Allowance, quota_users
 from berth.planning.births import Births, with_default_class
 from berth.planning.counting import count_copies
 from berth.planning.manifests import Manifest, Replicas, Submission, read_submission
@@ -23,6 +24,7 @@ from berth.planning.snapshot import Snapshot
 from berth.planning.sources import Source
 from berth.scheduling.feeds import feeds_in_order
 from berth.scheduling.gangs.gang import Gang
+from berth.scheduling.quota import recounted
 from berth.scheduling.reservations.foresight import wind_on
 
 
@@ -179,7 +181,10 @@ class Fork:
         return f"imagined-{self._made}"
 
     def _take_in(self, given: Iterable[Manifest] | Submission) -> Submission:
-        """The claims, classes and the like that came along are created, unless they exist."""
+        """The claims, classes and the like that came along are created, unless they exist.
+
+        A ResourceQuota or a LimitRange replaces its namesake.
+        """
         submission = given if isinstance(given, Submission) else read_submission(given)
         if not submission.others:
             return submission
@@ -189,7 +194,11 @@ class Fork:
                 new.add(manifest, is_stored=False, namespace=submission.namespace)
             for feed in (feed for stage in feeds_in_order(self.cluster) for feed in stage):
                 for name, record in new.records.get(source := Source.of(feed), {}).items():
-                    if name not in self.snapshot.records[source]:
+                    if isinstance(record, ResourceQuota):
+                        feed.on_set(recounted(record, quota_users(self.snapshot, name[0])))
+                    elif (
+                        isinstance(record, LimitRange) or name not in self.snapshot.records[source]
+                    ):
                         is_claim = isinstance(record, VolumeClaim)
                         feed.on_set(with_default_class(record, storage) if is_claim else record)
         except ValueError as error:

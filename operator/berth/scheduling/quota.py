@@ -5,12 +5,13 @@ The API server counts real pods. It cannot see holds, so their unused part is ad
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
 
 from berth.api.admission import Admission, ResourceQuota
 from berth.api.devices import MAX_DEVICES_PER_CLAIM, ResourceClaim
 from berth.api.quantity import CPU, MEMORY, PODS, format_amount, parse_milli, to_resources
 from berth.api.selectors import Requirement
-from berth.api.wire import Labels
+from berth.api.wire import FrozenMap, Labels
 
 QUOTA_EXCEEDED = "QuotaExceeded"
 
@@ -103,6 +104,14 @@ class Quotas:
                         f"pods use {b}, {c} is already held, and {a} more is needed"
                     )
         return ""
+
+
+def recounted(quota: ResourceQuota, users: Iterable[tuple[Labels, Usage]]) -> ResourceQuota:
+    """With the status that its controller would give it, from each object's scopes and usage."""
+    total = sum((usage for scopes, usage in users if _covers(quota, scopes)), Counter[str]())
+    keys = {entry: _usage_key(entry) for entry in quota.spec.hard}
+    used = {entry: format_amount(key.partition(".")[2], total[key]) for entry, key in keys.items()}
+    return replace(quota, status=replace(quota.status, used=FrozenMap(used)))
 
 
 def _covers(quota: ResourceQuota, scopes: Labels) -> bool:
