@@ -244,6 +244,13 @@ def test_taking_nodes_away_moves_their_pods_and_slots_if_it_can(ask):
     assert json.loads(ask.run(*flags, "--like=old").stdout)["addedNodes"] == 1
 
 
+def test_a_displaced_pod_follows_a_smaller_one_that_it_needs_beside_it(ask):
+    web = make.pod("web", 2, nodeName="n0", affinity=make.together(make.HOST, app="cache"))
+    ask.about(*TWO, web, make.pod("cache", 1, nodeName="n0", labels={"app": "cache"}))
+    result = ask.run("capacity", "--without-nodes=n0")
+    assert (result.exit_code, result.stdout.count("moves to n1")) == (0, 2)
+
+
 def test_a_kube_scheduler_config_is_followed_as_far_as_it_can_be(ask):
     packed = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
     plugins = {

@@ -114,7 +114,14 @@ def remove_nodes(cluster: Cluster, snapshot: Snapshot, selector: str) -> list[Mo
     moving.sort(key=lambda each: _urgency(each.pod), reverse=True)
     slots.sort(key=lambda each: _urgency(each.stand_in), reverse=True)
     moves = [_move_slot(cluster, hold) for hold in slots]
-    return moves + [_move_pod(cluster, snapshot, each.pod, each.node) for each in moving]
+    found: dict[str, Move] = {}
+    while moving:
+        found |= {e.pod.uid: _move_pod(cluster, snapshot, e.pod, e.node) for e in moving}
+        # One may need another beside it, so go round again while there is progress.
+        stranded = [each for each in moving if found[each.pod.uid].obstacle]
+        has_progress = len(stranded) < len(moving)
+        moving = [e for e in stranded if has_progress and (e.pod.terms or e.pod.spread)]
+    return [*moves, *found.values()]
 
 
 def _urgency(pod: Pod) -> tuple[int, ...]:
