@@ -13,6 +13,10 @@ from tests.scene import Scene
 
 POD = make.pod("p", 1)
 TEXT = yaml.safe_dump(POD)
+CLAIM = supplies.volume_claim("c", storageClasName="local")
+DATABASE = make.deployment("db", 1) | {"kind": "StatefulSet"}
+DATABASE["spec"]["volumeClaimTemplates"] = [CLAIM]
+SCRATCH = {"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": CLAIM["spec"]}}}
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 
@@ -45,6 +49,12 @@ def test_files_as_people_save_them(ask, content):
         (yaml.safe_dump(make.pod_group("g", 2)), "give its pods too"),
         (yaml.safe_dump(make.namespace("x")), "nothing to place in Namespace"),
         (yaml.safe_dump_all([POD, make.limit_range(max={"cpu": "x"})]), "LimitRange limits: 'x'"),
+        (yaml.safe_dump_all([POD, CLAIM]), "did you mean storageClassName?"),
+        (yaml.safe_dump(DATABASE), "volumeClaimTemplates.spec.storageClasName:"),
+        (yaml.safe_dump(make.pod("p", volumes=[SCRATCH])), "did you mean storageClassName?"),
+        (yaml.safe_dump(DATABASE).replace("matchLabels", "matchLabel"), "selector.matchLabel:"),
+        (yaml.safe_dump_all([POD, make.quota({}, hrad={})]), "hrad"),
+        (yaml.safe_dump_all([POD, make.limit_range(defaults={})]), "defaults"),
         ("", "nothing to place in an empty file"),
         ("hello", "not a Kubernetes object"),
         ("a: [", "line 2: not valid YAML"),

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from berth.api.admission import Admission
+from berth.api.admission import Admission, LimitRange, ResourceQuota
 from berth.api.meta import Metadata, Object
 from berth.api.pod_group import (
     BERTH_KIND,
@@ -18,7 +18,7 @@ from berth.api.pod_manifest import PodManifest
 from berth.api.quantity import parse_each
 from berth.api.reservation import ReservationManifest, ReservationSpec
 from berth.api.selectors import LabelSelector
-from berth.api.storage import VolumeClaim
+from berth.api.storage import VolumeClaim, VolumeClaimSpec
 from berth.api.template import admit, checked_pod
 from berth.api.template_checks import unknown_fields
 from berth.api.wire import adapter, describe, wire, without_nulls
@@ -50,6 +50,11 @@ _SPEC_FIELDS = {
         podReplacementPolicy selector successPolicy suspend template ttlSecondsAfterFinished""",
 }
 _COMMUNITY_FIELDS = "minMember minResources scheduleTimeoutSeconds"
+_CLAIM_FIELDS = """
+    accessModes dataSource dataSourceRef resources selector storageClassName
+    volumeAttributesClassName volumeMode volumeName
+"""
+_SELECTOR_FIELDS = "matchExpressions matchLabels"
 
 
 @wire
@@ -146,6 +151,11 @@ def _take(submission: Submission, manifest: Manifest) -> None:
         raise ValueError(f"{version} {kind} cannot be placed; give {_KINDS}")
     elif any(feed.path == collection_of(version, kind) for feed in engine_feeds()):
         adapter(Object).validate_python(manifest)
+        if kind == "PersistentVolumeClaim":
+            _check_claim(manifest, "")
+        elif kind in ("ResourceQuota", "LimitRange"):  # Their specs are read whole.
+            whole = ResourceQuota if kind == "ResourceQuota" else LimitRange
+            adapter(whole).validate_python({"metadata": {}, "spec": spec}, extra="forbid")
         submission.others.append(manifest)
     else:
         submission.passed_over.append(kind)
@@ -188,8 +198,9 @@ def _workload(manifest: Manifest, meta: Metadata) -> Replicas:
     if count < 0:
         raise ValueError("spec: the number of pods is negative")
     template = _pod(written.get("template", {}), "spec.template.")
-    for claim in spec.volume_claim_templates:
-        parse_each(claim.spec.resources.requests)
+    _refuse_unknown(written.get("selector", {}), _SELECTOR_FIELDS, "spec.selector.")
+    for claim in written.get("volumeClaimTemplates", ()):
+        _check_claim(claim, "spec.volumeClaimTemplates.")
     return Replicas(
         *identity,
         meta,
@@ -208,9 +219,17 @@ def _pod(written: Any, path: str) -> PodManifest:
     if not pod.spec.containers:
         raise ValueError(f"{path}spec.containers: a pod needs at least one")
     admit(pod, Admission())  # It reads the quantities of containers.
-    for ephemeral in filter(None, (each.ephemeral for each in pod.spec.volumes)):
-        parse_each(ephemeral.volume_claim_template.spec.resources.requests)
+    for volume in written["spec"].get("volumes", ()):
+        if claim := volume.get("ephemeral", {}).get("volumeClaimTemplate"):
+            _check_claim(claim, f"{path}spec.volumes.ephemeral.volumeClaimTemplate.")
     return pod
+
+
+def _check_claim(written: Manifest, path: str) -> None:
+    _refuse_unknown(spec := written.get("spec", {}), _CLAIM_FIELDS, f"{path}spec.")
+    _refuse_unknown(spec.get("resources", {}), "limits requests", f"{path}spec.resources.")
+    _refuse_unknown(spec.get("selector", {}), _SELECTOR_FIELDS, f"{path}spec.selector.")
+    parse_each(adapter(VolumeClaimSpec).validate_python(spec).resources.requests)
 
 
 def _refuse_unknown(written: Any, known: str, path: str) -> None:
