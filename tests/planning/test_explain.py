@@ -91,5 +91,7 @@ def test_a_job_with_no_pods_says_why(ask):
 def test_what_does_not_wait_or_exist(ask):
     ask.about(make.node("n"), make.pod("p", 1))
     assert ask.run("explain", "po/p").stdout == "Pod default/p is bound to n.\n"
+    assert "the dump left them out" in refusal(ask.run("explain", "deploy/p"))
+    ask.about(make.node("n"), make.deployment("d", 1))
     assert "no Deployment p in the namespace default" in refusal(ask.run("explain", "deploy/p"))
     assert ask.run("explain", "service/p").exit_code == 2

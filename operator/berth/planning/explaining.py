@@ -95,6 +95,10 @@ class _Explainer:
         if source.path in self._snapshot.unread:
             raise BerthError(f"not allowed to list {self._kind}s; ask for that, or explain a pod")
         workload: Workload | None = self._snapshot.records[source].get(self._name)
+        if source.collection not in self._snapshot.kinds:
+            raise BerthError(
+                f"there is no {self._kind} in any namespace, or the dump left them out"
+            )
         if workload is None:
             raise self._missing(self._kind)
         said = {each.type: each for each in workload.status.conditions if each.status == "True"}
