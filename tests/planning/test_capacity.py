@@ -212,6 +212,15 @@ def test_a_quota_in_the_file_applies_and_counts_the_pods_that_run(ask, stored):
     assert placed(ask.report([written, make.deployment("a", 5, 1)])) == {"a": 3}
 
 
+def test_a_count_that_rests_on_a_misspelt_name_is_remarked_on(ask):
+    ask.about(*TWO, make.namespace("default"))
+    assert not ask.capacity(make.pod("p", 1)).stderr
+    assert "no namespace shpo" in ask.capacity(make.pod("p", 1), "-n", "shpo").stderr
+    assert not ask.capacity([make.namespace("new"), make.pod("p", 1)], "-n", "new").stderr
+    refused = ask.capacity(make.pod("p", 1, priorityClassName="hihg"))
+    assert (refused.stdout, 'no PriorityClass "hihg"' in refused.stderr) == ("0\n", True)
+
+
 def test_preemption_names_its_victims(ask):
     low = [make.pod("low", 4, nodeName="n0"), make.pod("peer", 4, nodeName="n1", priority=9)]
     ask.about(*TWO, *low, make.priority_class("high", 9))

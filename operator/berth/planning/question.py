@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from berth.api.pod import Pod
 from berth.api.pod_group import group_of
+from berth.planning.allowance import REFUSED
 from berth.planning.fork import Fork
 from berth.planning.manifests import Submission
 from berth.planning.node_changes import MAX_ADDED_NODES
@@ -57,6 +58,10 @@ def answer(fork: Fork, question: Question) -> Answer:
         fork.add_nodes(fewest or 0, question.like)
     warnings = list(_not_for_berth(fork, question.submission)) if question.submission else []
     found = _ask(fork, question)
+    if found.copies and found.copies.obstacle and found.copies.obstacle.reason == REFUSED:
+        warnings.append(f"admission would refuse the pod: {found.copies.obstacle.message}")
+    if question.submission:
+        warnings += _unknown_namespaces(fork, question.submission)
     found.added_nodes, found.warnings = fewest, warnings
     return found
 
@@ -90,6 +95,14 @@ def _fewest(fork: Fork, question: Question) -> int | None:
     return fork.fewest_nodes(
         question.like, fits, MAX_ADDED_NODES if holds_ahead else min(most, MAX_ADDED_NODES)
     )
+
+
+def _unknown_namespaces(fork: Fork, submission: Submission) -> Iterator[str]:
+    known = fork.cluster.ledger.catalog.admission.namespace_labels
+    named = {each.metadata.namespace for each in submission.workloads}
+    named |= {each.metadata.namespace for each in submission.reservations}
+    for name in sorted(named - known.keys()) if "default" in known else ():  # Else none was read.
+        yield f"there is no namespace {name}; this answer assumes a new one, with no quota"
 
 
 def _not_for_berth(fork: Fork, submission: Submission) -> Iterator[str]:
