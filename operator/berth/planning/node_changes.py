@@ -155,12 +155,14 @@ def _move_pod(cluster: Cluster, snapshot: Snapshot, pod: Pod, node: str) -> Move
     if stored and stored.metadata.uid == pod.uid:  # Its replacement gets claims of its own.
         meta = replace(stored.metadata, uid=f"{pod.uid}/moved")
         successor = Pod.read(PodManifest(replace(stored.spec, node_name=""), meta), unborn=True)
-    uids = [each for uid in (gang.bound if gang else ()) for each in (uid, f"{uid}/moved")]
+    topology = (gang and gang.manifest and gang.manifest.spec.topology) or ANYWHERE
+    fellows = gang.bound if gang and topology != ANYWHERE else ()
+    uids = [each for uid in fellows for each in (uid, f"{uid}/moved")]
     request = Request(
         [successor],
         1,
         profile_for(cluster, pod.scheduler_name),
-        topology=(gang and gang.manifest and gang.manifest.spec.topology) or ANYWHERE,
+        topology=topology,
         pinned=[ledger.placements[uid].node for uid in uids if uid in ledger.placements],
     )
     return _move(ledger, "Pod", node, request)
