@@ -189,10 +189,6 @@ def _refusals(spec: PodSpec, pod: Pod, admission: Admission) -> Iterator[str]:
     if pod.ports and level != "privileged":
         yield f"the namespace's Pod Security level, {level}, forbids host ports"
     containers = [each.resources for each in spec.containers + spec.init_containers]
-    for quantities in (*(each.requests for each in containers), spec.resources.requests):
-        for name, amount in parse_each(quantities).items():
-            if amount < 0:
-                yield f"the request for {name} is negative"
     if spec.priority_class_name and not admission.priority_class(spec.priority_class_name):
         yield f'there is no PriorityClass "{spec.priority_class_name}"'
     if spec.runtime_class_name and not admission.runtime_class(spec.runtime_class_name):

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from berth.api.affinity import Affinity, TopologySpreadConstraint
 from berth.api.pod_manifest import PodClaim, PodSpec
+from berth.api.quantity import parse_each
 from berth.api.selectors import LabelSelector
 from berth.api.taints import HARD_EFFECTS, SOFT_EFFECTS, Toleration
 from berth.api.wire import describe
@@ -68,7 +69,13 @@ def mistakes(written: dict[str, Any], spec: PodSpec) -> Iterator[str]:
         except ValueError as error:
             yield f"{name}.{describe(error)}"
 
-    for resources in (each.resources for each in spec.containers + spec.init_containers):
+    for resources in (
+        spec.resources,
+        *(c.resources for c in spec.containers + spec.init_containers),
+    ):
+        for name, amount in parse_each(resources.limits | resources.requests).items():
+            if amount < 0:
+                yield f"containers.resources: the amount of {name} is negative"
         for name in (*resources.requests, *resources.limits):
             if "/" not in name and name not in _RESOURCES and not name.startswith("hugepages-"):
                 yield f"containers.resources: {name} is no resource; write cpu, or example.com/name"

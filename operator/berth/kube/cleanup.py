@@ -6,9 +6,9 @@ from typing import Any
 
 from berth.api.meta import DEFAULT_SCHEDULER_NAME
 from berth.api.placeholder import CORDON_ANNOTATION, GUARD_PREFIX, PLACEHOLDER_LABEL, PLACEHOLDERS
-from berth.kube.client import MERGE_PATCH, ApiError, Client
+from berth.kube.client import ApiError, Client
+from berth.kube.cordons import give_up_cordon
 from berth.kube.guards import lift_guards
-from berth.kube.paths import node_path
 from berth.kube.placeholders import delete_placeholder
 from berth.kube.reading import listed
 from berth.kube.shadows import SHADOWS, delete_shadow
@@ -62,11 +62,7 @@ async def clean_up(client: Client, only: Collection[str]) -> Cleaned:
             await lift_guards(client, meta["name"], is_chosen)
             cleaned.untainted.append(meta["name"])
         if (name := meta.get("annotations", {}).get(CORDON_ANNOTATION)) and is_chosen(name):
-            patch = {
-                "metadata": {"annotations": {CORDON_ANNOTATION: None}},
-                "spec": {"unschedulable": None},
-            }
-            await client.request("PATCH", node_path(meta["name"]), patch, content_type=MERGE_PATCH)
+            await give_up_cordon(client, meta["name"], lift=True)
             cleaned.uncordoned.append(meta["name"])
 
     cleaned.workloads = sorted({each async for each in _naming(client, names)})

@@ -15,6 +15,8 @@ MAX_BACKLOG = 50_000
 _MAX_NOTE_BYTES = 1024
 _MAX_SERIES = 20_000
 _SERIES_INTERVAL = 60
+# As in client-go, a series ends when nothing has been added to it for this long.
+_SERIES_END = 6 * 60
 # A message may count nodes, and so change with every attempt. Past this many, changes fold too.
 _WORDINGS_PER_INTERVAL = 5
 
@@ -30,6 +32,7 @@ class _Series:
     count: int = 1
     stored: bool = False
     quiet_until: float = 0
+    repeated_at: float = 0
     #: When it, and the last few series of the same subject and reason, began.
     starts: tuple[float, ...] = ()
 
@@ -60,15 +63,19 @@ class Events:
             starts = (*(series.starts if series else ()), now)[-_WORDINGS_PER_INTERVAL:]
             series = _Series(subject, "Warning", reason, "Scheduling", note, time.time_ns())
             series.starts = starts
-        self._warnings[key] = series
-        if len(self._warnings) > _MAX_SERIES:
-            self._warnings.popitem(last=False)
+        self._warnings[key], series.repeated_at = series, now
+        self._forget_stalest(now)
         # The first repeat shows at once; later ones are only counted for a while.
         if series.count == 1:
             self._submit(series)
         elif now >= series.quiet_until:
             series.quiet_until = now + _SERIES_INTERVAL
             self._submit(series)
+
+    def _forget_stalest(self, now: float) -> None:
+        kept = self._warnings
+        while len(kept) > _MAX_SERIES or next(iter(kept.values())).repeated_at < now - _SERIES_END:
+            kept.popitem(last=False)
 
     def _submit(self, series: _Series) -> None:
         self._writer.submit((series.subject.uid, series.reason), partial(self._write, series))

@@ -118,7 +118,8 @@ class Cluster:
 
     def set_controller(self, key: ControllerKey, controller: Controller | None) -> None:
         before = self.ledger.catalog.controllers.get(key)
-        if self.workloads.set_controller(key, controller) and self.reservations.matches_controllers:
+        has_new_owners = self.workloads.set_controller(key, controller)
+        if has_new_owners and self.reservations.patience.by_controller:
             self.queue.wake(Change.HOLD_OPENED)
         if controller and controller.deadline != (before.deadline if before else math.inf):
             for node in {pod.node_name for pod in self.workloads.running(controller.uid)}:

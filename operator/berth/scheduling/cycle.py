@@ -127,7 +127,9 @@ class Cycle:
         owned = frozenset().union(
             *(View(cluster.ledger, pod).owned for pod in members[:1] + members[-1:])
         )
-        if (until := cluster.reservations.worth_waiting_until(members[0], owned, unit.key)) > now:
+        if (
+            until := cluster.reservations.patience.worth_waiting_until(members[0], owned, unit.key)
+        ) > now:
             self._queue.postpone(unit.key, Change.HOLD_OPENED, until)
             return None
 

@@ -46,7 +46,7 @@ class LonePods:
         avoided = avoiding(self._ledger, cluster.refused_on.get(pod.uid, ()))
         spot = attempt.best(avoided) if attempt else None
         if spot is None or spot.hold is None:
-            until = cluster.reservations.worth_waiting_until(pod, view.owned, pod.uid)
+            until = cluster.reservations.patience.worth_waiting_until(pod, view.owned, pod.uid)
             if until > now:
                 self._queue.postpone(pod.uid, Change.HOLD_OPENED, until)
                 return None

@@ -177,29 +177,39 @@ class Backing:
         work.shadows = self.shadows.work(site, enabled=self.enabled)
         self._forget_troubles(site, {want.hold for want in wants})
         due = [at + self.settings.admitted_within for at in self._first_seen.get(site, {}).values()]
-        missing, work.missing, is_backing_off = work.missing, [], False
-        for want in (want for want in missing if not self._is_drained(site, want.hold)):
-            if (trouble := self.trouble(site, want.hold)) and now < trouble.retry_at:
-                is_backing_off |= now < trouble.first_tried_at + self.settings.guard_at_most
-                due.append(trouble.retry_at)
-            else:
-                work.missing.append(want)
+        work.missing = [want for want in work.missing if not self._is_drained(site, want.hold)]
+        resting = self._put_off_troubled(site, work, now)
+        due += [trouble.retry_at for trouble in resting]
         if self.enabled and node:
             staying = [each for each in present if each not in work.surplus]
             work.missing = possible(self._ledger, node, staying, work.missing)
-            is_arriving = any(map(is_about_to_arrive, self._ledger.pods_on(site)))
-            due_shadows = [
-                s for s, _ in work.shadows.missing if s.hold not in self.shadows.troubles
-            ]
-            has_successor = bool(work.missing or due_shadows) or is_backing_off or is_arriving
             is_handing_over = (
                 bool(work.surplus or work.shadows.surplus) or is_guarded or site in self.guarded
             )
             awaited_until = self._await_departures(site, now)
-            work.guard = (is_handing_over and has_successor) or now < awaited_until
+            work.guard = now < awaited_until or (
+                is_handing_over and self._has_successor(site, work, resting, now)
+            )
             due.append(awaited_until)
         work.until = min((moment for moment in due if moment > now), default=None)
         return work
+
+    def _put_off_troubled(self, site: str, work: Work, now: float) -> list[Trouble]:
+        """Take out of the work those that failed too recently to be tried again."""
+        troubles = self.placeholders.troubles.get(site, {})
+        resting = {hold: each for hold, each in troubles.items() if now < each.retry_at}
+        put_off = [resting[want.hold] for want in work.missing if want.hold in resting]
+        work.missing = [want for want in work.missing if want.hold not in resting]
+        return put_off
+
+    def _has_successor(self, node: str, work: Work, resting: list[Trouble], now: float) -> bool:
+        """Whether something is about to take the room that is being given up."""
+        return (
+            bool(work.missing)
+            or any(shadow.hold not in self.shadows.troubles for shadow, _ in work.shadows.missing)
+            or any(now < each.first_tried_at + self.settings.guard_at_most for each in resting)
+            or any(map(is_about_to_arrive, self._ledger.pods_on(node)))
+        )
 
     def _present(self, site: str, now: float) -> list[Pod]:
         """One that no kubelet has answered for too long is marked to be replaced."""

@@ -19,7 +19,7 @@ from berth.api.reservation import (
     SlotState,
 )
 from berth.api.wire import describe
-from berth.ledger.holds import Hold, HoldKey, Owners, unused
+from berth.ledger.holds import Hold, HoldKey, unused
 from berth.ledger.ledger import Ledger
 from berth.ledger.tally import Tally
 from berth.plugins.protocols import Change
@@ -33,16 +33,12 @@ from berth.scheduling.profile import Profile
 from berth.scheduling.queue import Queue
 from berth.scheduling.quota import Quotas, device_usage, usage_of
 from berth.scheduling.reservations.booking import Booking, Slot
+from berth.scheduling.reservations.patience import Patience
 from berth.scheduling.reservations.robbery import is_robbed
 from berth.scheduling.reservations.terms import Terms
 from berth.scheduling.room.lodgers import OVERSTAYED
 from berth.scheduling.room.promises import Kind, Promise, Promises
 from berth.scheduling.units import Slots
-
-#: How long owners wait for a slot that is being recorded before they settle for free room.
-RECORDING_PATIENCE = 3.0
-#: How long a pod waits for the watch to show its controller.
-CONTROLLER_PATIENCE = 2.0
 
 
 class Reservations:
@@ -65,10 +61,9 @@ class Reservations:
         #: Every Reservation in the cluster, by NAMESPACE/NAME.
         self.by_name: dict[str, ReservationManifest] = {}
         self.on_eviction: Callable[[Eviction], None] = lambda _: None
+        self.patience = Patience(ledger.catalog, queue)
         self._changed: dict[str, bool] = {}
-        self._awaited: dict[Owners, dict[str, float]] = {}
         self._adopted: dict[str, SlotKey] = {}
-        self._by_controller: set[str] = set()
         # Those that are booked ahead, and are in the queue.
         self._seeking: set[str] = set()
         #: By label key: the UIDs of ours that have it, ended ones included.
@@ -188,12 +183,8 @@ class Reservations:
     # What the cycle asks.
 
     def placed(self, booking: Booking, slots: Iterable[Slot], now: float) -> None:
-        assert booking.terms is not None
         booking.awaits_record = True
-        if not (booking.is_ahead or booking.refills):
-            self._awaited.setdefault(booking.terms.owners, {})[booking.uid] = (
-                now + RECORDING_PATIENCE
-            )
+        self.patience.await_record(booking, now)
         for slot in slots:
             self.sync(booking, slot)
         self._queue.wake(Change.NEIGHBOURS | Change.HOLD_OPENED)
@@ -209,20 +200,6 @@ class Reservations:
             asking_site(uid), asks_of(booking, promise) if self.backing.enabled else []
         )
         self.mark_changed(uid, review=False)
-
-    def worth_waiting_until(self, pod: Pod, owned: Iterable[Owners], unit: str) -> float:
-        """An owner must not miss its slot because one watch is a moment behind another."""
-        if self._by_controller and self.ledger.catalog.lacks_controller_of(pod):
-            return self._queue.first_taken(unit) + CONTROLLER_PATIENCE
-        if not self._awaited:
-            return 0
-        # The latest deadline is the last one added.
-        latest = (next(reversed(self._awaited[o].values())) for o in owned if o in self._awaited)
-        return max(latest, default=0)
-
-    @property
-    def matches_controllers(self) -> bool:
-        return bool(self._by_controller)
 
     # Keeping the ledger and the queue in step.
 
@@ -345,13 +322,13 @@ class Reservations:
             booking.fault = describe(error)
             return
         if booking.terms and booking.terms.owners != terms.owners:
-            self._stop_awaiting(booking)
+            self.patience.stop_awaiting(booking)
         self._index_claims(booking, -1)
         booking.terms, booking.fault = terms, terms.fault
         self._index_claims(booking, 1)
-        self._by_controller.discard(booking.uid)
+        self.patience.by_controller.discard(booking.uid)
         if terms.owners.by_controller:
-            self._by_controller.add(booking.uid)
+            self.patience.by_controller.add(booking.uid)
         booking.diagnosis = None
         for _ in range(terms.spec.replicas - len(booking.staying()) if booking.ours else 0):
             booking.add_slot()
@@ -392,7 +369,7 @@ class Reservations:
                 not slot.spent and slot.node != slot.recorded_node
             )
         if not booking.awaits_record:
-            self._stop_awaiting(booking)
+            self.patience.stop_awaiting(booking)
 
     def _unplace(self, booking: Booking) -> None:
         booking.secured_since = booking.available_since = booking.diagnosis = None
@@ -406,10 +383,10 @@ class Reservations:
         if booking := self.bookings.pop(uid, None):
             self._queue.remove(uid)
             self.backing.ask(asking_site(uid), [])
-            self._by_controller.discard(uid)
+            self.patience.by_controller.discard(uid)
             self._seeking.discard(uid)
             self._index_claims(booking, -1)
-            self._stop_awaiting(booking)
+            self.patience.stop_awaiting(booking)
             for slot in booking.slots.values():
                 self._release(slot)
 
@@ -436,9 +413,3 @@ class Reservations:
         else:
             self.ledger.remove_hold(key)
             self._queue.wake(DEPARTURE | Change.HOLD_OPENED)
-
-    def _stop_awaiting(self, booking: Booking) -> None:
-        if booking.terms and (awaited := self._awaited.get(booking.terms.owners)):
-            awaited.pop(booking.uid, None)
-            if not awaited:
-                del self._awaited[booking.terms.owners]
