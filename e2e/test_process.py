@@ -1,9 +1,12 @@
 """`berth run` as a process: probes, signals, the Lease, and what it says when it cannot start."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -118,6 +121,19 @@ def test_a_failure_to_start_is_one_line(plane, tmp_path, arguments, cause):
     done = berth("run", *(each.format(**values) for each in arguments))
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1), done.stderr
     assert cause in done.stderr
+
+
+def test_a_proxy_that_refuses_is_named_without_its_password(plane):
+    kubeconfig = plane.write_kubeconfig("proxied", "any")
+    config = json.loads(kubeconfig.read_text())
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as proxy:
+        threading.Thread(target=proxy.handle_request, daemon=True).start()
+        address = f"127.0.0.1:{proxy.server_port}"
+        config["clusters"][0]["cluster"]["proxy-url"] = f"http://me:s3cr3t@{address}"
+        kubeconfig.write_text(json.dumps(config))
+        said = berth("run", f"--kubeconfig={kubeconfig}").stderr
+    assert address in said
+    assert "s3cr3t" not in said
 
 
 @pytest.mark.parametrize("flag", ["--listen=8080", "--lease-duration=0.5s", "--watch-timeout=x"])

@@ -23,7 +23,7 @@ from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
 from pydantic_core import from_json, to_json
 
-from berth.errors import BerthError
+from berth.errors import BerthError, without_credentials
 from berth.kube.decoding import decode
 
 log = structlog.get_logger()
@@ -241,7 +241,9 @@ class Client:
 
     def _no_reply(self, method: str, error: Exception) -> ApiError:
         self.outcomes[method, 0] += 1
-        return ApiError(0, f"no reply from {self.host}: {str(error) or 'timed out'}")
+        # It travels beyond the log: to /readyz, and into conditions and Events that tenants read.
+        message = f"no reply from {self.host}: {str(error) or 'timed out'}"
+        return ApiError(0, without_credentials(message))
 
 
 def _kind_of_write(method: str, path: str) -> str:

@@ -1,13 +1,11 @@
 """Every log line, kopf's too, goes through structlog: JSON, or plain text on a terminal."""
 
 import logging
-import re
 import sys
 
 import structlog
 
-# A library's error may quote a request's headers, or a proxy's address with its password.
-_CREDENTIALS = re.compile(r"(?<=Bearer )[\w.~+/=:-]+|(?<=://)[^/\s@\"]+(?=@)")
+from berth.errors import without_credentials
 
 
 def configure_logging(level: str) -> None:
@@ -26,7 +24,7 @@ def configure_logging(level: str) -> None:
     )
 
     def render(logger: object, method: str, event: structlog.typing.EventDict) -> str:
-        return _CREDENTIALS.sub("[hidden]", str(renderer(logger, method, event)))
+        return without_credentials(str(renderer(logger, method, event)))
 
     structlog.configure(
         processors=[*shared, render],
