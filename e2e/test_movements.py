@@ -9,7 +9,7 @@ import pytest
 
 from berth.errors import BerthError
 from e2e.auditor.reading import condition
-from e2e.harness.api import eventually
+from e2e.harness.api import eventually, fetch
 from e2e.harness.peer import start_kube_scheduler
 from tests import builders as make
 from tests.builders import GPU, deployment, movement, small_nodes
@@ -96,6 +96,19 @@ def test_a_budget_of_zero_moves_nothing_says_why_and_the_cordon_is_undone(cluste
     assert (move["state"], ready(cluster)) == ("Blocked", before)
     assert "PodDisruptionBudget web" in move["message"]
     eventually(lambda: "SchedulingDisabled" not in cluster.kubectl("get", "nodes"))
+
+
+@pytest.mark.parametrize(("budgets", "cause"), [("a", "violate"), ("ab", "more than one")])
+def test_an_eviction_that_a_budget_refuses_leaves_berth_ready(cluster, budgets, cause):
+    cluster.apply(make.node("n0"))
+    (name,) = start(cluster, 1, deployment("web", 1, 1))
+    unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+    cluster.patch("pod", name, unready, "--subresource=status")
+    cluster.apply(*(make.budget(each, {"app": "web"}, minAvailable=1) for each in budgets))
+    cluster.apply(make.node("n1"), movement(drain={"nodes": ["n0"]}))
+    eventually(lambda: cause in json.dumps(stored(cluster).get("status")))
+    assert fetch(f"{cluster.berth_url}/readyz") == (200, "ok\n")
+    cluster.kubectl("delete", "movement", "m")
 
 
 def test_two_moves_make_room_for_four_gpus_that_kube_scheduler_does_not_get(cluster):

@@ -175,7 +175,10 @@ class Client:
 
     def _note(self, kind: str, error: ApiError) -> None:
         # Admission refuses with 403 too, but only RBAC words it so.
-        if not (error.transient or (error.status == 403 and "in API group" in str(error))):
+        lacks_right = error.status == 403 and "in API group" in str(error)
+        # A budget refuses an eviction with 429, and two that overlap do with 500.
+        is_budget = "disruption budget" in str(error) or "one PodDisruptionBudget" in str(error)
+        if is_budget or not (error.transient or lacks_right):
             self._troubles.pop(kind, None)
             return
         problem, now = f"cannot {kind}: {error}", time.monotonic()
