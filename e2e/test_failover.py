@@ -40,6 +40,17 @@ def test_a_rolling_restart_is_quick_and_loses_no_hold(cluster):
     assert "stranger" not in cluster.bound()
 
 
+def test_the_lease_is_released_although_the_first_try_conflicts(cluster):
+    leader = cluster.start_replica().ready()
+    eventually(leader.leads)
+    with leader.proxy.fault(f"PUT {LEASES}", status=409) as conflict:
+        leader.child.process.send_signal(signal.SIGTERM)
+        eventually(lambda: conflict.hits >= 2, interval=0.01)
+    assert leader.child.process.wait(30) == 0
+    assert cluster.api.call("GET", f"{LEASES}/berth")["spec"]["holderIdentity"] == ""
+    cluster.start_replica().ready()
+
+
 def test_a_winner_decides_nothing_until_its_watches_have_caught_up(cluster):
     cluster.apply(node("n1", 4))
     leader, standby = pair(cluster)

@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from berth.api.meta import SYSTEM_NAMESPACE, timestamp
 from berth.errors import BerthError
 from berth.kube.client import ApiError, Client
+from berth.kube.retry import retrying
 
 log = structlog.get_logger()
 
@@ -76,12 +77,16 @@ class Lease:
         self._valid_until = 0
         try:
             async with asyncio.timeout(self._request_limit):
-                stored = await self._read()
-                if stored.get("spec", {}).get("holderIdentity") == self._identity:
-                    stored["spec"]["holderIdentity"] = ""
-                    await self._client.request("PUT", self._path, stored, fenced=False)
+                # A renewal that was cut short may still be stored, between the read and the write.
+                await retrying(when=lambda error: error.status == 409)(self._vacate)
         except (ApiError, TimeoutError) as error:
             log.warning("cannot release the Lease", why=str(error) or "timed out")
+
+    async def _vacate(self) -> None:
+        stored = await self._read()
+        if stored.get("spec", {}).get("holderIdentity") == self._identity:
+            stored["spec"]["holderIdentity"] = ""
+            await self._client.request("PUT", self._path, stored, fenced=False)
 
     def _is_free(self) -> bool:
         """Expiry is timed on our own clock, from when we last saw the Lease change."""
