@@ -106,6 +106,7 @@ def berth(*arguments):
         (["--kubeconfig={tmp}/garbage"], "cannot load credentials"),
         (["--kubeconfig={good}", "--context=nope"], "nope"),
         (["--kubeconfig={bad_token}"], "Unauthorized"),
+        (["--kubeconfig={with_newline}"], "Unauthorized"),
         (["--kubeconfig={good}", "--config={tmp}/missing"], "cannot read the config"),
         (["--kubeconfig={good}", "--listen={taken}"], "change --listen"),
     ],
@@ -116,6 +117,7 @@ def test_a_failure_to_start_is_one_line(plane, tmp_path, arguments, cause):
         "tmp": tmp_path,
         "good": plane.berth_kubeconfig,
         "bad_token": plane.write_kubeconfig("nobody", "wrong"),
+        "with_newline": plane.write_kubeconfig("untrimmed", "wrong\n"),
         "taken": plane.url.removeprefix("https://"),
     }
     done = berth("run", *(each.format(**values) for each in arguments))

@@ -116,7 +116,8 @@ class Client:
 
     async def authorization(self) -> str | None:
         """The value of the header, unless a client certificate does the job."""
-        return await self.configuration.get_api_key_with_prefix("BearerToken")
+        value = await self.configuration.get_api_key_with_prefix("BearerToken")
+        return value and value.strip()  # A token's file may end in a newline.
 
     def problems(self) -> list[str]:
         """The kinds of write that fail at present for no fault of the object."""
