@@ -78,6 +78,15 @@ def test_a_placeholder_whose_reply_was_lost_is_not_overlooked(cluster):
     assert in_the_way == []
 
 
+def test_holds_do_not_outlive_a_kind_that_is_no_longer_served(cluster):
+    cluster.apply(node("n1", 4), reservation("r", 4))
+    berth = cluster.start_replica("--watch-timeout=1s").ready()
+    cluster.reservation("r")
+    with berth.proxy.fault("(GET|WATCH) .*/reservations", status=404):
+        eventually(lambda: berth.metric("berth_holds") == 0)
+    eventually(lambda: berth.metric("berth_holds") == 1)
+
+
 def test_a_rotated_token_and_a_missing_permission(cluster):
     cluster.expects_tracebacks = True  # kopf logs one when its watch fails.
     cluster.apply(node("n1"))

@@ -55,6 +55,7 @@ def test_files_as_people_save_them(ask, content):
         (yaml.safe_dump(DATABASE).replace("matchLabels", "matchLabel"), "selector.matchLabel:"),
         (yaml.safe_dump_all([POD, make.quota({}, hrad={})]), "hrad"),
         (yaml.safe_dump_all([POD, make.limit_range(defaults={})]), "defaults"),
+        (yaml.safe_dump(make.pod("p", -1)), "the amount of cpu is negative"),
         ("", "nothing to place in an empty file"),
         ("hello", "not a Kubernetes object"),
         ("a: [", "line 2: not valid YAML"),

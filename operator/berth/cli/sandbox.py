@@ -52,6 +52,6 @@ def sandbox(
 def _prepare() -> None:
     if not all(map(find_spec, ("rattler", "trustme"))):
         raise BerthError(
-            "this needs the sandbox extra; in a checkout, run pip install '.[sandbox]'"
+            "this needs the sandbox extra; install Berth again with [sandbox] after its path"
         )
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -71,7 +71,7 @@ class Informer(Generic[T]):
         self._event: TypeAdapter[_Event[T]] = TypeAdapter(_Event[model])
         self._page: TypeAdapter[_Page[T]] = TypeAdapter(_Page[model])
         self._uids: dict[Name, str] = {}
-        self._version = ""
+        self._version, self._unserved_since = "", 0.0
 
     async def run(self) -> None:
         while True:  # Each success starts the backoff afresh.
@@ -141,9 +141,18 @@ class Informer(Generic[T]):
                 self._set_problem(self._feed.if_not_served or "")
                 self.heard_at = time.monotonic()
                 self.synced.set()
+                self._forget_all_if_unserved_for_long()
             elif error.status != _GONE:
                 self._set_problem(f"cannot watch {self.kind}: {error}")
             raise
+
+    def _forget_all_if_unserved_for_long(self) -> None:
+        """Its CRD was deleted while no watch was open. One stray 404 must not release holds."""
+        self._unserved_since = self._unserved_since or self.heard_at
+        if self._uids and self.heard_at > self._unserved_since + 2 * self._watch_seconds:
+            for name in list(self._uids):
+                self._delete(name)
+            self._on_news()
 
     async def _list(self) -> None:
         unseen = dict(self._uids)
@@ -166,6 +175,7 @@ class Informer(Generic[T]):
         for name in unseen:  # Deleted while no watch was open.
             self._delete(name)
         self._version, self.heard_at = position["resourceVersion"], time.monotonic()
+        self._unserved_since = 0
         self.synced.set()
         self._on_news()
 
