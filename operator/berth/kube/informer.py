@@ -155,29 +155,36 @@ class Informer(Generic[T]):
             self._on_news()
 
     async def _list(self) -> None:
-        unseen = dict(self._uids)
-        query = self._query | {"limit": str(_PAGE_SIZE)}
-        while True:
-            body = await self._client.request("GET", self._feed.path, query=query)
-            try:
-                page = self._page.validate_json(body)
-                listed = [self._set(item) for item in page.items]
-                position = page.metadata
-            except ValidationError:
-                loose = self._loosely(body)
-                listed = [self._set_if_readable(item) for item in loose["items"]]
-                position = loose["metadata"]
-            for name in listed:
-                unseen.pop(name, None)
-            if not position.get("continue"):
-                break
-            query["continue"] = position["continue"]
+        def fetch(token: str) -> asyncio.Task[bytes]:
+            query = self._query | {"limit": str(_PAGE_SIZE), "continue": token}
+            return asyncio.create_task(self._client.request("GET", self._feed.path, query=query))
+
+        unseen, fetching, token = dict(self._uids), fetch(""), None
+        try:
+            while token != "":
+                position, items, take = self._parsed(await fetching)
+                if token := position.get("continue") or "":
+                    fetching = fetch(token)
+                    await asyncio.sleep(0)  # So the server makes that page while we take in this.
+                for item in items:
+                    unseen.pop(take(item), None)
+        finally:
+            fetching.cancel()
         for name in unseen:  # Deleted while no watch was open.
             self._delete(name)
         self._version, self.heard_at = position["resourceVersion"], time.monotonic()
         self._unserved_since = 0
         self.synced.set()
         self._on_news()
+
+    def _parsed(self, body: bytes) -> tuple[dict[str, Any], list[Any], Callable[[Any], Name]]:
+        """A page's metadata and items, and what takes in each of those."""
+        try:
+            page = self._page.validate_json(body)
+        except ValidationError:
+            loose = self._loosely(body)
+            return loose["metadata"], loose["items"], self._set_if_readable
+        return page.metadata, page.items, self._set
 
     async def _watch(self) -> None:
         # That a watch opens says little after a silence. A short one that ends in time says more.
