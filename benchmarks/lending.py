@@ -5,11 +5,11 @@ lending and backfill. The method is in docs/bookings.md.
 """
 
 import argparse
-import csv
 import heapq
 import random
 from pathlib import Path
 
+from benchmarks import trace
 from berth.api.meta import timestamp
 from berth.api.quantity import PODS
 from tests import builders as make
@@ -122,16 +122,11 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="picks the nodes and the owners")
     options = parser.parse_args()
     rng = random.Random(options.seed)
-
-    def rows(name):
-        with (options.folder / name).open(encoding="utf-8-sig", newline="") as file:
-            return list(csv.DictReader(file))
-
     nodes = [
         make.node(
             row["sn"], f"{row['cpu_milli']}m", f"{row['memory_mib']}Mi", room={GPU: row["gpu"]}
         )
-        for row in rows("openb_node_list_all_node.csv")[rng.randrange(NODE_SHARE) :: NODE_SHARE]
+        for row in trace.rows(options.folder / trace.NODES)[rng.randrange(NODE_SHARE) :: NODE_SHARE]
     ]
     pods = [
         row
@@ -140,7 +135,7 @@ def main():
             "seconds": min(int(row["deletion_time"]) - int(row["scheduled_time"]), LONGEST),
             "is_owner": row["qos"] == "LS" and rng.random() < 0.05,
         }
-        for row in rows("openb_pod_list_default.csv")
+        for row in trace.rows(options.folder / trace.PODS)
         if row["scheduled_time"]
     ]
     print(

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from tests import builders as make
 
+NODES, PODS = "openb_node_list_all_node.csv", "openb_pod_list_default.csv"
+
 
 class Shape(NamedTuple):
     cpu_milli: int
@@ -15,17 +17,17 @@ class Shape(NamedTuple):
 def read(folder):
     """The nodes, and the shapes of the pods in the order of their arrival."""
     nodes = []
-    for row in _rows(folder / "openb_node_list_all_node.csv"):
+    for row in rows(folder / NODES):
         room = _amounts(_shape(row, "gpu"))
         nodes.append(make.node(row["sn"], room=room, labels={"model": row["model"]}))
-    return nodes, [_shape(row, "num_gpu") for row in _rows(folder / "openb_pod_list_default.csv")]
+    return nodes, [_shape(row, "num_gpu") for row in rows(folder / PODS)]
 
 
 def pods(shapes):
     return [make.pod(f"pod-{n:05}", requests=_amounts(shape)) for n, shape in enumerate(shapes)]
 
 
-def _rows(path):
+def rows(path):
     with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
