@@ -14,7 +14,7 @@ sandbox: $(INSTALLED)
 	@$(BIN)/berth sandbox
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -91,7 +91,7 @@ def test_a_wheel_uninstalls_with_nothing_left_and_installs_everything(tmp_path):
 
 def test_the_service_account_has_no_rights_to_spare(cluster):
     assert cluster.kubectl("auth", "can-i", "create", "pods", "--subresource=binding", ACCOUNT)
-    for request in ("get secrets", "create pods", "patch pods", "update leases", "create rsv"):
+    for request in ("get secrets", "create pods", "patch pods", "update leases", "update rsv"):
         with pytest.raises(KubectlError):
             cluster.kubectl("auth", "can-i", *request.split(), ACCOUNT)
 

@@ -39,7 +39,10 @@ def test_64_gpus_are_booked_used_meanwhile_and_kept_through_a_restart_of_the_gan
     delays = [parse_timestamp(each) - start for each in bound_at]
     assert 0 <= min(delays) <= max(delays) < 10
 
-    cluster.kubectl("delete", "pod", *first)
+    # kubectl would wait for names that the StatefulSet has taken again.
+    cluster.kubectl("delete", "pod", "--wait=false", *first)
+    gone = {pod["metadata"]["uid"] for pod in first.values()}
+    eventually(lambda: gone.isdisjoint(p["metadata"]["uid"] for p in cluster.pods().values()))
     eventually(lambda: len(cluster.bound("training")) == 8)
     assert {cluster.taken_by(name) for name in first} == {"training"}
     assert "endless" not in cluster.bound()
