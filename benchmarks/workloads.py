@@ -141,13 +141,13 @@ def volumes(scale):
 
 
 def devices(scale):
-    """1,000 nodes of 8 GPUs, and 3,000 pods that each claim one of the model that half have."""
+    """1,000 nodes of 8 GPUs, and 1,000 pods that each claim one of the model that half have."""
     nodes = _nodes(scale / 5)
     setting, pods = [give.device_class()], []
     for n, node in enumerate(nodes):
         gpus = [give.device(f"gpu-{m}", "80Gi", model=f"m{n % 2}", index=m) for m in range(8)]
         setting.append(give.resource_slice(_name(node), gpus))
-    for n in range(int(3000 * scale)):
+    for n in range(int(1000 * scale)):
         ask = give.ask(1, f'device.attributes["{give.GPU_DRIVER}"].model == "m{n % 2}"')
         claim, pod = give.device_pod(f"pod-{n:05}", ask, cpu="100m", memory="256Mi")
         setting.append(claim)
