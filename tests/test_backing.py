@@ -74,6 +74,17 @@ def test_a_node_is_guarded_for_a_bounded_time_while_victims_leave():
     assert not work(scene).guard
 
 
+@pytest.mark.parametrize(("grace", "sizes"), [(0, []), (30, ["cpu=1"])])
+def test_a_nomination_is_backed_only_if_a_victim_takes_its_time(grace, sizes):
+    victims = [
+        pod(name, cpu, nodeName="n0", terminationGracePeriodSeconds=grace)
+        for name, cpu in (("large", 2), ("small", 1))
+    ]
+    scene = backed(*small_nodes(1), *victims, pod("urgent", 4, priority=10))
+    assert work(scene).guard
+    assert [each.size for each in work(scene).missing] == sizes
+
+
 def test_each_slot_that_fits_nowhere_asks_for_a_node():
     scene = backed(*small_nodes(1), reservation("r", 8, replicas=3))
     (asks,) = scene.cluster.backing.asks.values()

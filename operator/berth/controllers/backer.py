@@ -62,6 +62,8 @@ class Backer:
         # can only say that one is left to be lifted, never that one may be relied on.
         self._guards: dict[str, float] = {}
         self._background = asyncio.Semaphore(_WRITES_IN_FLIGHT)
+        # A lane of their own, since binds wait for guards. Without one, each opens a connection.
+        self._guarding = asyncio.Semaphore(_WRITES_IN_FLIGHT)
 
     @property
     def idle(self) -> bool:
@@ -123,7 +125,8 @@ class Backer:
             return await self._ask(site, work)
         if work.guard and (site not in self._guards or site in backing.unguarded):
             backing.unguarded.discard(site)
-            await set_guard(self._client, site, backing.name)
+            async with self._guarding:
+                await set_guard(self._client, site, backing.name)
             self._guards[site] = now
             await asyncio.sleep(_LEAD)
             return True
@@ -217,7 +220,8 @@ class Backer:
             if now >= needed_until + _LINGER:
                 self._guards.pop(site, None)
                 self._backing.see_guard(site, present=True)  # So that a failure is tried again.
-                await lift_guards(self._client, site, self._backing.serves)
+                async with self._guarding:
+                    await lift_guards(self._client, site, self._backing.serves)
                 self._backing.guarded.discard(site)
                 return True
             self._guards[site] = needed_until

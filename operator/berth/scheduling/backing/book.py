@@ -187,6 +187,8 @@ class Backing:
                 bool(work.surplus or work.shadows.surplus) or is_guarded or site in self.guarded
             )
             awaited_until = self._await_departures(site, now)
+            if now < awaited_until and work.missing:
+                work.missing = self._worth_creating(site, work.missing, now)
             work.guard = now < awaited_until or (
                 is_handing_over and self._has_successor(site, work, resting, now)
             )
@@ -201,6 +203,14 @@ class Backing:
         put_off = [resting[want.hold] for want in work.missing if want.hold in resting]
         work.missing = [want for want in work.missing if want.hold not in resting]
         return put_off
+
+    def _worth_creating(self, node: str, missing: list[Want], now: float) -> list[Want]:
+        """Unless a pod takes its time to leave, promised room is taken before the guard goes."""
+        places = self._ledger.pods_on(node)
+        if any((each.pod.deleted_at or 0) > now for each in places):
+            return missing
+        promised = {each.pod.uid for each in places if each.tentative}
+        return [want for want in missing if want.hold not in promised]
 
     def _has_successor(self, node: str, work: Work, resting: list[Trouble], now: float) -> bool:
         """Whether something is about to take the room that is being given up."""
