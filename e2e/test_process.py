@@ -107,6 +107,7 @@ def berth(*arguments):
         (["--kubeconfig={good}", "--context=nope"], "nope"),
         (["--kubeconfig={bad_token}"], "Unauthorized"),
         (["--kubeconfig={with_newline}"], "Unauthorized"),
+        (["--kubeconfig={with_user}"], "both a token and a user"),
         (["--kubeconfig={good}", "--config={tmp}/missing"], "cannot read the config"),
         (["--kubeconfig={good}", "--listen={taken}"], "change --listen"),
     ],
@@ -118,6 +119,7 @@ def test_a_failure_to_start_is_one_line(plane, tmp_path, arguments, cause):
         "good": plane.berth_kubeconfig,
         "bad_token": plane.write_kubeconfig("nobody", "wrong"),
         "with_newline": plane.write_kubeconfig("untrimmed", "wrong\n"),
+        "with_user": plane.write_kubeconfig("twice", "any", plane.url.replace("//", "//me:word@")),
         "taken": plane.url.removeprefix("https://"),
     }
     done = berth("run", *(each.format(**values) for each in arguments))

@@ -85,6 +85,8 @@ class Client:
     async def __aenter__(self) -> Self:
         await self.load_credentials()
         self.host = str(self.configuration.host).rstrip("/")
+        if urlsplit(self.host).username and await self.authorization():
+            raise BerthError("the kubeconfig has both a token and a user in the server's address")
         # Left to itself, aiohttp looks for proxies and .netrc in a thread, for every request.
         self.configuration.trust_env = False
         self.proxy = self.configuration.proxy or _proxy_from_environment(self.host)
