@@ -1,5 +1,6 @@
 """`berth run`."""
 
+import gc
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
@@ -56,6 +57,8 @@ def run(
     lease_seconds = _whole_seconds(lease_duration, "--lease-duration")
     watch_seconds = _whole_seconds(watch_timeout, "--watch-timeout")
 
+    # Imports and pods make millions of objects, and almost no cycles among them.
+    gc.set_threshold(50_000, 20, 20)
     import uvloop
 
     from berth.api.config import Config, load_config

@@ -1,7 +1,6 @@
 """The `berth run` process. kopf owns it: its signals, its start-up and its clean-up."""
 
 import asyncio
-import gc
 import itertools
 import signal
 import time
@@ -49,8 +48,6 @@ class Options:
 
 
 async def run_operator(options: Options) -> None:
-    # Pods make millions of short-lived objects and almost no cycles among them.
-    gc.set_threshold(50_000, 20, 20)
     cluster = Cluster(options.config, sole_scheduler=options.sole_scheduler)
     cycle = Cycle(cluster)
     async with AsyncExitStack() as stack:

@@ -10,7 +10,7 @@ from aiohttp import StreamReader
 from pydantic import TypeAdapter, ValidationError
 
 from berth.api.meta import Metadata, Object
-from berth.api.wire import describe, wire
+from berth.api.wire import adapter, describe, wire
 from berth.kube.client import ApiError, Client
 from berth.kube.decoding import decode
 from berth.kube.retry import retrying
@@ -67,9 +67,8 @@ class Informer(Generic[T]):
         self._client, self._feed, self._on_news = client, feed, on_news
         self._query = {"fieldSelector": feed.field_selector, "labelSelector": feed.label_selector}
         model: Any = feed.model
-        self._one: TypeAdapter[T] = TypeAdapter(model)
-        self._event: TypeAdapter[_Event[T]] = TypeAdapter(_Event[model])
-        self._page: TypeAdapter[_Page[T]] = TypeAdapter(_Page[model])
+        self._event: TypeAdapter[_Event[T]] = adapter(_Event[model])
+        self._page: TypeAdapter[_Page[T]] = adapter(_Page[model])
         self._uids: dict[Name, str] = {}
         self._version, self._unserved_since = "", 0.0
 
@@ -250,7 +249,7 @@ class Informer(Generic[T]):
 
     def _set_if_readable(self, item: Any) -> Name:
         try:
-            return self._set(self._one.validate_python(item))
+            return self._set(adapter(self._feed.model).validate_python(item))
         except ValidationError as error:
             metadata = _OBJECT.validate_python(item).metadata
             _report_unreadable(self._feed, metadata, error)
