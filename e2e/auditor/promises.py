@@ -8,7 +8,15 @@ from e2e.auditor.claims import KINDS, ClaimWatch, has_claims
 from e2e.auditor.evictions import judge_eviction, promised_room
 from e2e.auditor.gangs import GangWatch
 from e2e.auditor.moves import judge_leftovers, judge_move
-from e2e.auditor.reading import amounts, condition, is_placeholder, labels, name_of, requests
+from e2e.auditor.reading import (
+    amounts,
+    condition,
+    host_ports,
+    is_placeholder,
+    labels,
+    name_of,
+    requests,
+)
 from e2e.auditor.rules import broken_rule, ports_clash
 from e2e.auditor.world import (
     Crowd,
@@ -165,7 +173,9 @@ def _judge_waiting(world, scheduler):
         if is_placeholder(pod):
             continue
         said = condition(pod, "PodScheduled")
-        shape = json.dumps([spec | {"volumes": []}, meta["namespace"], labels(pod)], default=str)
+        # Each pod's token is a volume with a name of its own.
+        plain = spec | {"volumes": [], "containers": [requests(pod), host_ports(pod)]}
+        shape = json.dumps([plain, meta["namespace"], labels(pod)], default=str)
         if said.get("status") != "False" or not said.get("message"):
             yield f"{name_of(pod)} waits and does not say why"
         elif group_of(pod) or has_claims(pod):
@@ -217,7 +227,8 @@ def _a_node_for(world, pod, promised):
             for key, each in world.slots_on(name).items()
             if _could_draw_on(world, pod, each) and _fits_inside(world, pod, key, each, name)
         ]
-        if any(wanted <= world.memo[name, "room"] + left for left in [Counter(), *own]):
+        free = world.memo[name, "room"]
+        if wanted <= free or any(wanted <= free + left for left in own):
             fits_really = world.used[name] - world.backed[name] + wanted <= amounts(
                 node["status"]["allocatable"]
             )

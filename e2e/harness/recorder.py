@@ -32,6 +32,7 @@ class Tape:
 
     def __init__(self, api, kind):
         self._api, self._path = api, PATHS[kind]
+        eventually(self._is_cached)
         listed = api.call("GET", self._path)
         self.initial = [
             each | {"kind": listed["kind"].removesuffix("List")} for each in listed["items"]
@@ -74,6 +75,11 @@ class Tape:
         self._closed = True
         with suppress(RuntimeError, ValueError):  # The server may have ended it first.
             self._response.shutdown()
+
+    def _is_cached(self):
+        """The server's cache of a CRD starts on first use, and cannot replay what came before."""
+        url = f"{self._api.url}{self._path}?resourceVersion=0&fieldSelector=metadata.name=none"
+        return self._api.pool.request("GET", url, headers=self._api.headers).status != 429
 
     def _open(self):
         url = f"{self._api.url}{self._path}?watch=true&resourceVersion={self._version}"
