@@ -5,6 +5,7 @@ import time
 from itertools import pairwise
 
 from benchmarks.measure import BERTH, PEER, usage_of
+from berth.api.meta import parse_timestamp
 from berth.sandbox.control_plane import ControlPlane
 from e2e.harness.api import Api, ApiError, collection, eventually
 from e2e.harness.peer import start_kube_scheduler
@@ -46,7 +47,7 @@ def start(plane, api, contender, probe):
     else:
         process = start_kube_scheduler(plane, leaderElection={"leaderElect": True})
         lease = f"{_LEASES}/kube-system/leases/kube-scheduler"
-    renewals, bound_at = {}, []
+    renewals, bound_at = set(), []
 
     def has_been_watched():
         process.check()
@@ -58,11 +59,11 @@ def start(plane, api, contender, probe):
         except ApiError:
             spec = {}
         if spec.get("holderIdentity"):
-            renewals.setdefault(spec["renewTime"], now)
+            renewals.add(parse_timestamp(spec["renewTime"]))
         return bound_at and now > bound_at[0] + _WATCHED_FOR
 
     eventually(has_been_watched, timeout=300, interval=0.1)
     peak, _ = usage_of(process.process.pid)
     plane.processes.stop(process, signal.SIGTERM)
     api.call("DELETE", lease)
-    return bound_at[0] - started, peak, max(b - a for a, b in pairwise(renewals.values()))
+    return bound_at[0] - started, peak, max(b - a for a, b in pairwise(sorted(renewals)))

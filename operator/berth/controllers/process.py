@@ -51,7 +51,8 @@ async def run_operator(options: Options) -> None:
     cluster = Cluster(options.config, sole_scheduler=options.sole_scheduler)
     cycle = Cycle(cluster)
     async with AsyncExitStack() as stack:
-        client = await stack.enter_async_context(Client(options.kubeconfig, options.context))
+        client = Client(options.kubeconfig, options.context, is_near=True)
+        await stack.enter_async_context(client)
         try:
             await client.request("GET", "/api")
         except ApiError as error:

@@ -70,7 +70,11 @@ class _FencedBody(aiohttp.BytesPayload):
 
 
 class Client:
-    def __init__(self, kubeconfig: Path | None = None, context: str | None = None) -> None:
+    def __init__(
+        self, kubeconfig: Path | None = None, context: str | None = None, *, is_near: bool = False
+    ) -> None:
+        """One that `is_near` the server asks for plain lists: gzip nearly doubles their cost."""
+        self._encoding = "identity" if is_near else "gzip"
         self._kubeconfig = str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
         self._context = context
         self.configuration = Configuration()
@@ -213,7 +217,7 @@ class Client:
         limits: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
         rest = self._rest
-        headers["User-Agent"] = "berth"
+        headers |= {"User-Agent": "berth", "Accept-Encoding": self._encoding}
         if authorization := await self.authorization():
             headers["Authorization"] = authorization
         response: aiohttp.ClientResponse = await rest.pool_manager.request(
