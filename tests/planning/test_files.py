@@ -17,6 +17,7 @@ CLAIM = supplies.volume_claim("c", storageClasName="local")
 DATABASE = make.deployment("db", 1) | {"kind": "StatefulSet"}
 DATABASE["spec"]["volumeClaimTemplates"] = [CLAIM]
 SCRATCH = {"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": CLAIM["spec"]}}}
+GPUS = supplies.device_claim("c", supplies.ask(cuont=2))
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 
@@ -55,6 +56,9 @@ def test_files_as_people_save_them(ask, content):
         (yaml.safe_dump(DATABASE).replace("matchLabels", "matchLabel"), "selector.matchLabel:"),
         (yaml.safe_dump_all([POD, make.quota({}, hrad={})]), "hrad"),
         (yaml.safe_dump_all([POD, make.limit_range(defaults={})]), "defaults"),
+        (yaml.safe_dump_all([POD, supplies.storage_class(allowedTopology=[])]), "Topologies?"),
+        (yaml.safe_dump_all([POD, make.priority_class("c", 1) | {"vaule": 9}]), "mean value?"),
+        (yaml.safe_dump_all([POD, GPUS]), "spec.devices.requests.exactly.cuont: it has no such"),
         (yaml.safe_dump(make.pod("p", -1)), "the amount of cpu is negative"),
         ("", "nothing to place in an empty file"),
         ("hello", "not a Kubernetes object"),

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from berth.api.admission import Admission, LimitRange, ResourceQuota
+from berth.api.admission import Admission
 from berth.api.meta import Metadata, Object
 from berth.api.pod_group import (
     BERTH_KIND,
@@ -24,6 +24,7 @@ from berth.api.template_checks import unknown_fields
 from berth.api.wire import adapter, describe, wire, without_nulls
 from berth.errors import BerthError
 from berth.planning.sources import collection_of, engine_feeds
+from berth.planning.spelling import misspellings
 from berth.scheduling.reservations.terms import Terms
 
 Manifest = dict[str, Any]
@@ -151,11 +152,10 @@ def _take(submission: Submission, manifest: Manifest) -> None:
         raise ValueError(f"{version} {kind} cannot be placed; give {_KINDS}")
     elif any(feed.path == collection_of(version, kind) for feed in engine_feeds()):
         adapter(Object).validate_python(manifest)
+        for mistake in misspellings(manifest):
+            raise ValueError(mistake)
         if kind == "PersistentVolumeClaim":
             _check_claim(manifest, "")
-        elif kind in ("ResourceQuota", "LimitRange"):  # Their specs are read whole.
-            whole = ResourceQuota if kind == "ResourceQuota" else LimitRange
-            adapter(whole).validate_python({"metadata": {}, "spec": spec}, extra="forbid")
         submission.others.append(manifest)
     else:
         submission.passed_over.append(kind)
