@@ -85,6 +85,15 @@ def test_a_nomination_is_backed_only_if_a_victim_takes_its_time(grace, sizes):
     assert [each.size for each in work(scene).missing] == sizes
 
 
+def test_vacated_room_is_backed_if_its_preemptor_is_slow_to_take_it():
+    scene = backed(*small_nodes(1), pod("victim", 4, nodeName="n0"), pod("urgent", 4, priority=10))
+    assert work(scene).guard
+    scene.delete("Pod", "victim")
+    assert (work(scene).guard, work(scene).missing) == (True, [])
+    scene.now += 1
+    assert [each.size for each in work(scene).missing] == ["cpu=4"]
+
+
 def test_each_slot_that_fits_nowhere_asks_for_a_node():
     scene = backed(*small_nodes(1), reservation("r", 8, replicas=3))
     (asks,) = scene.cluster.backing.asks.values()

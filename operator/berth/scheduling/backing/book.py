@@ -33,6 +33,8 @@ from berth.scheduling.backing.wants import (
 
 # After this many rejections by a kubelet, a slot is moved to another node.
 _HOPELESS = 2
+# How long a unit is given to take its promised room once that is free, before it is backed.
+_TURN = 1.0
 
 
 @dataclass
@@ -74,6 +76,7 @@ class Backing:
         self._changed: set[str] = set()
         self._ended: list[tuple[str, str]] = []
         self._awaiting_since: dict[str, dict[str, float]] = {}
+        self._vacated_at: dict[str, float] = {}
         self._first_seen: dict[str, dict[str, float]] = {}
 
     @property
@@ -127,6 +130,7 @@ class Backing:
             self.guarded,
             self.placeholders.troubles,
             self._awaiting_since,
+            self._vacated_at,
             self.shadows.on_node,
         )
         if any(node in each for each in known) or self.placeholders.at(node):
@@ -252,8 +256,12 @@ class Backing:
             leaving |= {
                 uid: seen.get(uid, now) for uid in self._ledger.devices.ended_users(devices)
             }
+        vacated_at = self._vacated_at.pop(node, now if seen else 0)
         if not leaving:
-            return 0
+            if now >= vacated_at + _TURN or not any(each.tentative for each in places):
+                return 0
+            self._vacated_at[node] = vacated_at
+            return vacated_at + _TURN
         self._awaiting_since[node] = leaving
         return max(leaving.values()) + self.settings.guard_at_most
 
