@@ -326,3 +326,15 @@ def test_whoever_evicts_then_binds():
             scene.add(*members("g", 1, rng.randint(1, 6), first=number, priority=100))
         if scene.settle().evicted():
             assert len(scene.let_go().bound("g")) == count
+
+
+def test_a_victim_that_is_still_there_is_let_off_once_the_preemptor_has_other_room():
+    running = [pod("low", 4, nodeName="n0"), pod("peer", 4, nodeName="n1", priority=10)]
+    scene = Scene(*small_nodes(2), *running, pod("urgent", 4, priority=10))
+    scene.decide()
+    scene.edit("Pod", "urgent", status={"nominatedNodeName": "n0"})
+    (eviction,) = scene.decide().evictions
+    (victim,) = eviction.victims
+    assert scene.cluster.confirm_eviction(eviction, victim.uid, scene.now)
+    assert scene.delete("Pod", "peer").settle(after=6).node_of("urgent") == "n1"
+    assert not scene.cluster.confirm_eviction(eviction, victim.uid, scene.now)

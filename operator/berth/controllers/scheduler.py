@@ -66,7 +66,7 @@ class Scheduler:
         self._evictor = Evictor(
             client,
             self._writers,
-            lambda pod: cluster.is_to_be_evicted(pod.uid, time.time()),
+            lambda eviction, pod: cluster.confirm_eviction(eviction, pod.uid, time.time()),
             self._backer.secure,
         )
         self.reconcilers = Reconcilers(client, cluster, self._writers, wake)

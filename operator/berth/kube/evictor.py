@@ -23,7 +23,7 @@ class Evictor:
         self,
         client: Client,
         writers: Writers,
-        is_due: Callable[[Pod], bool],
+        is_due: Callable[[Eviction, Pod], bool],
         secure: Callable[[Iterable[str]], Awaitable[None]],
     ) -> None:
         """`is_due` says whether a victim is still there, and still wanted gone."""
@@ -47,7 +47,7 @@ class Evictor:
         victims, failures = iter(eviction.victims), []
 
         async def work() -> None:
-            for pod in filter(self._is_due, victims):
+            for pod in filter(partial(self._is_due, eviction), victims):
                 try:
                     await step(eviction, pod)
                 except ApiError as error:

@@ -226,10 +226,16 @@ class Cluster:
         placed = self.ledger.placements.get(uid)
         return placed is not None and not placed.tentative and uid in self.pending
 
-    def is_to_be_evicted(self, uid: str, now: float) -> bool:
+    def confirm_eviction(self, eviction: Eviction, uid: str, now: float) -> bool:
+        """Call before each write. A victim whose room nobody waits for any more is let off."""
         placed = self.ledger.placements.get(uid)
         if placed is None:
             return False
+        # A gang that has begun to go must go whole.
+        is_optional = eviction.preemptor and not (eviction.notice or group_of(placed.pod))
+        if is_optional and not any(map(self.promises.on_node, eviction.nodes)):
+            self.promises.doomed.pop(uid, None)
+            self.backing.mark_changed(placed.node)
         if placed.pod.deleted_at is not None:  # A guest's grace period can still be cut short.
             is_slow = placed.pod.deleted_at > now + self.reservations.settings.borrower_grace + 1
             return is_slow and placed.pod.leaves_by < math.inf and uid in self.promises.doomed
