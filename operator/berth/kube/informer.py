@@ -44,9 +44,6 @@ class _Page(Generic[T]):
     items: list[T]
 
 
-_OBJECT = TypeAdapter(Object)
-
-
 class Informer(Generic[T]):
     def __init__(
         self,
@@ -231,7 +228,7 @@ class Informer(Generic[T]):
         kind, subject = loose["type"], loose["object"]
         if kind == "ERROR":
             raise ApiError(subject.get("code", 500), subject.get("message", "the watch failed"))
-        metadata = _OBJECT.validate_python(subject).metadata
+        metadata = adapter(Object).validate_python(subject).metadata
         if kind == "DELETED":
             self._delete((metadata.namespace, metadata.name))
         elif kind != "BOOKMARK":
@@ -251,7 +248,7 @@ class Informer(Generic[T]):
         try:
             return self._set(adapter(self._feed.model).validate_python(item))
         except ValidationError as error:
-            metadata = _OBJECT.validate_python(item).metadata
+            metadata = adapter(Object).validate_python(item).metadata
             _report_unreadable(self._feed, metadata, error)
             return metadata.namespace, metadata.name
 

@@ -2,19 +2,17 @@
 
 import time
 
-from pydantic import TypeAdapter
-
 from berth.api.meta import timestamp
 from berth.api.placeholder import ACCOUNT, HOLDS_NAMESPACE, PLACEHOLDERS, Want
 from berth.api.pod import UNFINISHED, Pod
 from berth.api.pod_manifest import PodManifest
+from berth.api.wire import adapter
 from berth.kube.client import STRATEGIC_PATCH, ApiError, Client
 from berth.kube.decoding import decode
 from berth.kube.paths import pod_path
 from berth.kube.retry import retrying
 from berth.plugins.protocols import UNSCHEDULABLE
 
-_POD = TypeAdapter(PodManifest)
 # Its UID changes if the manifests are deleted and applied again.
 _ACCOUNT_FRESH_FOR = 10.0
 
@@ -27,7 +25,9 @@ class PlaceholderWriter:
     async def create(self, want: Want) -> Pod:
         manifest = want.manifest(self._image, await self._account())
         return Pod.read(
-            _POD.validate_json(await self._client.request("POST", PLACEHOLDERS, manifest))
+            adapter(PodManifest).validate_json(
+                await self._client.request("POST", PLACEHOLDERS, manifest)
+            )
         )
 
     async def stored_on(self, node: str) -> list[Pod]:
@@ -36,7 +36,9 @@ class PlaceholderWriter:
         reply: bytes = await retrying(when=lambda error: error.transient)(
             self._client.request, "GET", PLACEHOLDERS, query=query
         )
-        return [Pod.read(_POD.validate_python(each)) for each in decode(reply)["items"]]
+        return [
+            Pod.read(adapter(PodManifest).validate_python(each)) for each in decode(reply)["items"]
+        ]
 
     async def mark_unschedulable(self, pod: Pod) -> Pod:
         """This is what an autoscaler looks for."""
@@ -51,7 +53,7 @@ class PlaceholderWriter:
         stored = await self._client.request(
             "PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH
         )
-        return Pod.read(_POD.validate_json(stored))
+        return Pod.read(adapter(PodManifest).validate_json(stored))
 
     async def _account(self) -> str:
         if time.monotonic() >= self._account_read_at + _ACCOUNT_FRESH_FOR:
