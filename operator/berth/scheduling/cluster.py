@@ -141,9 +141,10 @@ class Cluster:
             self._place(pod.uid, Placement(pod, pod.node_name, hold))
             self.gangs.see(pod)
             self._see_standing(pod)
-            is_slow_victim = pod.grace_period and pod.uid in self.promises.doomed
-            if pod.terminating and (is_slow_victim or self.gangs.keeps_room_of(pod)):
-                self.backing.mark_changed(pod.node_name)
+            if pod.terminating:
+                is_slow_victim = pod.grace_period and pod.uid in self.promises.doomed
+                if is_slow_victim or self.gangs.keeps_room_of(pod):
+                    self.backing.mark_changed(pod.node_name)
         elif profile := self.profiles.get(pod.scheduler_name):
             self._set_pending(pod, profile)
         else:
